@@ -1,0 +1,86 @@
+"""Element types. There is one `DType` object per type, so they compare by identity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+Kind = Literal["bool", "int", "uint", "float", "complex", "stack"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    name: str
+    kind: Kind
+    numpy: np.dtype[Any]
+
+    @property
+    def itemsize(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.kind in ("float", "complex")
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.is_inexact
+
+    def __repr__(self) -> str:
+        return f"graphcell.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_name, (self.name,)
+
+
+bool_ = DType("bool", "bool", np.dtype(np.bool_))
+int8 = DType("int8", "int", np.dtype(np.int8))
+int16 = DType("int16", "int", np.dtype(np.int16))
+int32 = DType("int32", "int", np.dtype(np.int32))
+int64 = DType("int64", "int", np.dtype(np.int64))
+uint8 = DType("uint8", "uint", np.dtype(np.uint8))
+uint16 = DType("uint16", "uint", np.dtype(np.uint16))
+uint32 = DType("uint32", "uint", np.dtype(np.uint32))
+uint64 = DType("uint64", "uint", np.dtype(np.uint64))
+bfloat16 = DType("bfloat16", "float", np.dtype(ml_dtypes.bfloat16))
+float16 = DType("float16", "float", np.dtype(np.float16))
+float32 = DType("float32", "float", np.dtype(np.float32))
+float64 = DType("float64", "float", np.dtype(np.float64))
+complex64 = DType("complex64", "complex", np.dtype(np.complex64))
+complex128 = DType("complex128", "complex", np.dtype(np.complex128))
+
+ALL = (
+    *(bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64),
+    *(bfloat16, float16, float32, float64, complex64, complex128),
+)
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+
+
+def from_name(name: str) -> DType:
+    if name not in _BY_NAME:
+        raise ValueError(f"There is no dtype {name!r}. The dtypes are {', '.join(_BY_NAME)}.")
+    return _BY_NAME[name]
+
+
+def from_numpy(dtype: np.dtype[Any]) -> DType:
+    found = _BY_NUMPY.get(dtype) or _BY_NAME.get(dtype.name)  # by name when byte-swapped
+    if found is None:
+        raise TypeError(f"A tensor cannot hold NumPy's {dtype}. The dtypes are {', '.join(_BY_NAME)}.")
+    return found
+
+
+def real_part(dtype: DType) -> DType:
+    return {complex64: float32, complex128: float64}.get(dtype, dtype)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type that arithmetic on `dtype` is done in, before its result is rounded back."""
+    return float32 if dtype in (float16, bfloat16) else dtype

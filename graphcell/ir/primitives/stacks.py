@@ -1,0 +1,61 @@
+"""Immutable stacks, on which a loop keeps what its backward pass needs.
+
+A stack is a scalar whose dtype is a `StackDType`; `zeros` of that type is the empty stack. The
+cotangent of a stack is a stack of cotangents, so push and pop are each other's gradient. A stack never
+leaves the call that made it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphcell.ir import dtypes
+from graphcell.ir.primitive import Cotangents, Primitive, Step
+from graphcell.ir.primitives.sources import zeros
+from graphcell.ir.primitives.typing_rules import require
+from graphcell.ir.types import StackDType, TensorType, stack_of
+from graphcell.ir.values import NDArray, Value
+
+
+@dataclass(frozen=True, eq=False)
+class _Link:
+    rest: Any
+    top: NDArray
+
+
+def element_of(stack: TensorType) -> TensorType:
+    assert isinstance(stack.dtype, StackDType), f"{stack} is not a stack"
+    return stack.dtype.element
+
+
+def _push_type(stack: TensorType, x: TensorType) -> TensorType:
+    require(stack is stack_of(x), "push", "needs a stack of its operand's type", stack, x)
+    return stack
+
+
+def _pop(stack: NDArray, element: TensorType) -> tuple[Any, Any]:
+    link = stack.item()
+    return (link.rest, link.top.copy()) if link else (0, np.zeros(element.shape, element.dtype.numpy))
+
+
+def _push_gradient(step: Step, cotangents: Cotangents) -> Cotangents:
+    assert cotangents[0] is not None
+    return popped(cotangents[0])
+
+
+def _pop_gradient(step: Step, cotangents: Cotangents) -> Cotangents:
+    return [push(*[zeros(out.type) if g is None else g for g, out in zip(cotangents, step.outputs)])]
+
+
+def popped(stack: Value) -> tuple[Value, Value]:
+    """The rest of the stack, and its top."""
+    return pop(stack, element=element_of(stack.type))
+
+
+push = Primitive("push", _push_type, lambda stack, x: _Link(stack.item(), x.copy()), _push_gradient)
+# The empty stack gives itself and zeros.
+pop = Primitive("pop", lambda stack, element: (stack, element), _pop, _pop_gradient, multiple=True)
+is_empty = Primitive("is_empty", lambda stack: stack.with_dtype(dtypes.bool_), lambda stack: not stack.item())

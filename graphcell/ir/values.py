@@ -1,0 +1,128 @@
+"""What `bind` takes and returns: a concrete `Array` or a symbolic `Var`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphcell.ir import dtypes
+from graphcell.ir.dtypes import DType
+from graphcell.ir.types import Shape, TensorType
+
+NDArray = np.ndarray[Any, Any]
+
+
+class NotConcreteError(Exception):
+    """Something asked for the contents of a value that only exists when the graph runs."""
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
+    def method(self: Value, other: Any) -> Value:
+        # The primitives are built on this module, so they are looked up late.
+        from graphcell.ir.primitives import elementwise
+
+        other = other if isinstance(other, Value) else elementwise.full_like(self, other)
+        primitive = getattr(elementwise, name)
+        return primitive(other, self) if reflected else primitive(self, other)
+
+    return method
+
+
+class Value:
+    """An immutable tensor value. Its operators are strict, but take a Python number on one side.
+
+    `==` is identity, because values are dictionary keys; the comparison is the primitive `eq`.
+    """
+
+    __slots__ = ("boxed", "type")
+    __array_ufunc__ = None
+    type: TensorType
+    boxed: bool  # a Tensor holds it; no second Tensor may
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
+    __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+
+    def __neg__(self) -> Value:
+        from graphcell.ir.primitives.elementwise import neg
+
+        return neg(self)
+
+    def __invert__(self) -> Value:
+        from graphcell.ir.primitives.elementwise import not_
+
+        return not_(self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an IR value has no truth value")
+
+
+class Var(Value):
+    """An SSA value: a graph's input or a node's result."""
+
+    __slots__ = ("fill", "scope")
+
+    def __init__(self, type: TensorType, scope: object = None, fill: Any = None) -> None:
+        self.type = type
+        self.boxed = False
+        self.scope = scope  # a token of the builder that defined it
+        self.fill = fill  # the number in every element, when `full` made it
+
+    def __repr__(self) -> str:
+        return f"Var({self.type})"
+
+
+class Array(Value):
+    """A value with contents."""
+
+    __slots__ = ("data", "pins")
+    data: NDArray
+
+    def __init__(self, data: NDArray, type: TensorType | None = None) -> None:
+        self.data = data
+        self.type = type or TensorType(dtypes.from_numpy(data.dtype), data.shape)
+        self.boxed = False
+        self.pins = 0  # how many tapes need these contents to stay as they are
+
+    def __repr__(self) -> str:
+        return f"Array({self.type})"
+
+
+class LazyArray(Array):
+    """An `Array` whose contents are made when they are first read."""
+
+    __slots__ = ("make",)
+
+    def __init__(self, make: Callable[[], NDArray], type: TensorType) -> None:
+        self.type = type
+        self.boxed = False
+        self.pins = 0
+        self.make: Callable[[], NDArray] | None = make  # None once filled
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data":
+            raise AttributeError(name)
+        make = self.make
+        contents = make() if make is not None else None
+        if self.make is not None and contents is not None:  # else another thread got there first
+            self.data = contents
+            self.make = None
+        return self.data
