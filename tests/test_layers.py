@@ -1,0 +1,64 @@
+"""Imports point down the layers."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "graphcell"
+# From the bottom up. `ops`, `common` and the top level only re-export, so no layer may import them.
+LAYERS = ["context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn", "train"]
+RE_EXPORTS = ["ops", "common", "__init__"]
+LATE_RE_EXPORT = ("parallel/__init__.py", "transforms")  # `graphcell.parallel.plan`
+
+
+def imported_parts(source, package):
+    """Each part of graphcell that `source` imports, and whether it does so inside a function."""
+    tree = ast.parse(source)
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    late = {node for function in functions for node in ast.walk(function)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            modules = [f"{base}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        for root, *path in (module.split(".") for module in modules):
+            if root == "graphcell":
+                yield (path[0] if path else "__init__"), node in late
+
+
+def upward_imports(file, source):
+    parts = Path(file).with_suffix("").parts
+    if parts[0] in RE_EXPORTS:
+        return []
+    allowed = LAYERS[: LAYERS.index(parts[0]) + 1]
+    return [
+        part
+        for part, late in imported_parts(source, ".".join(["graphcell", *parts[:-1]]))
+        if part not in allowed and not (late and (file, part) == LATE_RE_EXPORT)
+    ]
+
+
+def test_no_module_imports_from_a_layer_above_it():
+    files = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*.py")}
+    found = {file: upward_imports(file, path.read_text(encoding="utf-8")) for file, path in files.items()}
+    assert "ir/graph.py" in found
+    assert {file: parts for file, parts in found.items() if parts} == {}
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "expected"),
+    [
+        ("ir/graph.py", "import graphcell.nn.cell", ["nn"]),
+        ("ir/graph.py", "def f():\n    from ..backend import cpu", ["backend"]),
+        ("nn/loss/loss.py", "from graphcell import Tensor, context, ops", ["Tensor", "ops"]),
+        ("parallel/__init__.py", "from graphcell.transforms.plan import plan", ["transforms"]),
+        ("parallel/__init__.py", "def f():\n    from graphcell.transforms.plan import plan", []),
+    ],
+)
+def test_every_spelling_of_an_upward_import_is_noticed(file, source, expected):
+    assert upward_imports(file, source) == expected
