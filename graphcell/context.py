@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+import copy
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-__all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context", "set_device"]
+__all__ = [
+    "GRAPH_MODE",
+    "PYNATIVE_MODE",
+    "ParallelMode",
+    "get_auto_parallel_context",
+    "get_context",
+    "reset_auto_parallel_context",
+    "set_auto_parallel_context",
+    "set_context",
+    "set_device",
+]
 
 GRAPH_MODE = 0
 PYNATIVE_MODE = 1
@@ -33,16 +44,20 @@ class _Settings:
     env_config_path: str = ""
     max_device_memory: str = "1024GB"
 
+    # Not a setting: compiled code is cached under it, and it grows when that code may be out of date.
+    version = 0
+
 
 _settings = _Settings()
 _DEFAULTS = asdict(_settings)
+_READ_AT_EACH_CALL = ("mode", "strict")
 
 
 def set_context(**settings: Any) -> None:
     """Change settings by name. If one of them is invalid, none is changed."""
     for key, value in settings.items():
         _validate(key, value)
-    vars(_settings).update(settings)
+    _update(_settings, settings)
 
 
 def get_context(attr_key: str) -> Any:
@@ -54,6 +69,12 @@ def get_context(attr_key: str) -> Any:
 def set_device(device_target: str, device_id: int = 0) -> None:
     """The 2.x spelling of `set_context(device_target=..., device_id=...)`."""
     set_context(device_target=device_target, device_id=device_id)
+
+
+def _update(target: Any, settings: dict[str, Any]) -> None:
+    if any(getattr(target, key) != settings[key] for key in settings if key not in _READ_AT_EACH_CALL):
+        _settings.version += 1
+    vars(target).update(settings)
 
 
 def _require_known(key: str) -> None:
@@ -74,3 +95,148 @@ def _validate(key: str, value: Any) -> None:
         raise ValueError(f"'device_id' cannot be negative, got {value}.")
     if key == "max_call_depth" and value < 1:
         raise ValueError(f"'max_call_depth' must be at least 1, got {value}.")
+
+
+# ---------------------------------------------------------------- parallel settings
+
+
+class ParallelMode:
+    """The values of the `parallel_mode` setting."""
+
+    STAND_ALONE = "stand_alone"
+    DATA_PARALLEL = "data_parallel"
+    HYBRID_PARALLEL = "hybrid_parallel"
+    SEMI_AUTO_PARALLEL = "semi_auto_parallel"
+    AUTO_PARALLEL = "auto_parallel"
+    MODE_LIST = [STAND_ALONE, DATA_PARALLEL, HYBRID_PARALLEL, SEMI_AUTO_PARALLEL, AUTO_PARALLEL]
+
+
+@dataclass
+class _ParallelSettings:
+    parallel_mode: str = ParallelMode.STAND_ALONE
+    device_num: int = 1
+    global_rank: int = 0
+    search_mode: str = "dynamic_programming"
+    sharding_propagation: bool = False
+    full_batch: bool = False
+    dataset_strategy: Any = "data_parallel"
+    gradients_mean: bool = False
+    gradient_fp32_sync: bool = True
+    enable_parallel_optimizer: bool = False
+    parallel_optimizer_config: dict[str, Any] = field(
+        default_factory=lambda: {"gradient_accumulation_shard": True, "parallel_optimizer_threshold": 64}
+    )
+    optimizer_weight_shard_size: int = -1
+    strategy_ckpt_save_file: str = ""
+    strategy_ckpt_load_file: str = ""
+    # Any value but the default is refused when a net is compiled.
+    pipeline_stages: int = 1
+    grad_accumulation_step: int = 1
+    group_ckpt_save_file: str = ""
+    # No effect: every rank starts from the same weights, and a plan gives the single-device result.
+    parameter_broadcast: bool = False
+    loss_repeated_mean: bool = True
+    optimizer_weight_shard_aggregated_save: bool = False
+    # No effect: these tune MindSpore's messages.
+    enable_alltoall: bool = False
+    all_reduce_fusion_config: list[int] = field(default_factory=list)
+    comm_fusion: dict[str, Any] = field(default_factory=dict)
+    communi_parallel_mode: str = "all_group_parallel"
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.parallel_mode in (ParallelMode.SEMI_AUTO_PARALLEL, ParallelMode.AUTO_PARALLEL)
+
+
+_parallel = _ParallelSettings()
+_PARALLEL_DEFAULTS = asdict(_parallel)
+_ALIASES = {"auto_parallel_search_mode": "search_mode"}
+_CHOICES = {
+    "parallel_mode": ParallelMode.MODE_LIST,
+    "search_mode": ["dynamic_programming", "recursive_programming", "sharding_propagation"],
+    "dataset_strategy": ["data_parallel", "full_batch"],
+    "communi_parallel_mode": ["all_group_parallel", "same_server_group_parallel", "no_group_parallel"],
+}
+_RANGES = {
+    "device_num": (1, 4096),
+    "global_rank": (0, 4095),
+    "pipeline_stages": (1, 4096),
+    "grad_accumulation_step": (1, 2**31),
+    "optimizer_weight_shard_size": (1, 4096),
+    "parallel_optimizer_threshold": (0, 2**63),
+}
+_FUSION_MODES = {
+    "allreduce": ("auto", "size", "index"),
+    "allgather": ("auto", "size"),
+    "reducescatter": ("auto", "size"),
+}
+
+
+def set_auto_parallel_context(**settings: Any) -> None:
+    """Change parallel settings by name. If one of them is invalid, none is changed."""
+    changes = {_parallel_key(key): copy.deepcopy(value) for key, value in settings.items()}
+    for key, value in changes.items():
+        _validate_parallel(key, value)
+        if isinstance(value, dict):
+            changes[key] = getattr(_parallel, key) | value
+    # The two spell one choice.
+    if "dataset_strategy" in changes:
+        whole = changes["dataset_strategy"] == "full_batch"
+        if changes.get("full_batch") and not whole:
+            raise ValueError(f"full_batch=True contradicts dataset_strategy={changes['dataset_strategy']!r}.")
+        changes["full_batch"] = whole
+    elif changes.get("full_batch", _parallel.full_batch) != _parallel.full_batch:
+        changes["dataset_strategy"] = "full_batch" if changes["full_batch"] else "data_parallel"
+    _update(_parallel, changes)
+
+
+def get_auto_parallel_context(attr_key: str) -> Any:
+    """The present value of one parallel setting."""
+    return copy.deepcopy(getattr(_parallel, _parallel_key(attr_key)))
+
+
+def reset_auto_parallel_context() -> None:
+    """Restore the defaults of the parallel settings."""
+    _update(_parallel, copy.deepcopy(_PARALLEL_DEFAULTS))
+
+
+def _parallel_key(key: str) -> str:
+    key = _ALIASES.get(key, key)
+    if key not in _PARALLEL_DEFAULTS:
+        known = ", ".join(_PARALLEL_DEFAULTS)
+        raise ValueError(f"There is no parallel setting {key!r}. The settings are {known}.")
+    return key
+
+
+def _validate_parallel(key: str, value: Any, defaults: dict[str, Any] = _PARALLEL_DEFAULTS) -> None:
+    if key == "dataset_strategy" and isinstance(value, tuple):
+        if not all(isinstance(row, tuple) and all(type(count) is int for count in row) for row in value):
+            raise TypeError(f"'dataset_strategy' must hold one tuple of ints per input, got {value!r}.")
+        return
+    expected = type(defaults[key])
+    if type(value) is not expected:
+        raise TypeError(f"The parallel setting {key!r} must be a {expected.__name__}, got {value!r}.")
+    if key in _CHOICES and value not in _CHOICES[key]:
+        raise ValueError(f"{key!r} must be one of {', '.join(_CHOICES[key])}, got {value!r}.")
+    if key in _RANGES and value != defaults[key] and not _RANGES[key][0] <= value <= _RANGES[key][1]:
+        raise ValueError(f"{key!r} must be from {_RANGES[key][0]} to {_RANGES[key][1]}, got {value}.")
+    if key == "all_reduce_fusion_config" and not all(type(index) is int for index in value):
+        raise TypeError(f"{key!r} must be a list of ints, got {value!r}.")
+    if key == "parallel_optimizer_config":
+        for name, item in value.items():
+            if name not in defaults[key]:
+                raise ValueError(f"{key!r} has no key {name!r}. Its keys are {', '.join(defaults[key])}.")
+            _validate_parallel(name, item, defaults[key])
+    if key == "comm_fusion":
+        for name, item in value.items():
+            _validate_fusion(name, item)
+
+
+def _validate_fusion(name: str, fusion: Any) -> None:
+    if name not in _FUSION_MODES:
+        raise KeyError(f"'comm_fusion' has no key {name!r}. Its keys are {', '.join(_FUSION_MODES)}.")
+    if not isinstance(fusion, dict):
+        raise TypeError(f"comm_fusion[{name!r}] must be a dict, got {fusion!r}.")
+    if set(fusion) != {"mode", "config"} or fusion["mode"] not in _FUSION_MODES[name]:
+        modes = ", ".join(_FUSION_MODES[name])
+        raise KeyError(f"comm_fusion[{name!r}] needs a 'config' and a 'mode' ({modes}), got {fusion!r}.")
