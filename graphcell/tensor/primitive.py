@@ -1,0 +1,76 @@
+"""The base class of the operators, which MindSpore calls primitives. They are built on the IR's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+from graphcell.ir.primitive import at, state
+from graphcell.ir.values import Value
+from graphcell.tensor.errors import USER_ERRORS, locate
+from graphcell.tensor.tensor import Tensor
+
+Strategy = tuple[tuple[int, ...], ...]
+
+
+class Primitive:
+    """An operator: attributes go to the constructor, and inputs to the call.
+
+    What an instance does depends only on its `__dict__`. A subclass defines `_apply`, which takes the
+    user's inputs and returns an IR value, a tuple of them, or any other object.
+    """
+
+    name: str = "Primitive"
+    in_strategy: Strategy | None = None
+    out_strategy: Strategy | None = None
+
+    def __init_subclass__(cls) -> None:
+        cls.name = cls.__name__
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is not None:
+            self.name = name
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        try:
+            with at(replace(state.origin, operator=self)):
+                return _as_tensors(self._apply(*inputs, **named))
+        except USER_ERRORS as error:
+            locate(error, self.name, (*inputs, *named.values()))
+            raise
+
+    def _apply(self, *inputs: Any, **named: Any) -> Any:
+        raise NotImplementedError(f"The operator {self.name} has no implementation.")
+
+    def shard(self, in_strategy: Strategy | None = None, out_strategy: Strategy | None = None) -> Self:
+        """Say into how many slices each axis of each input, and of each output, is cut."""
+        for strategy in (in_strategy, out_strategy):
+            if strategy is not None and not _is_strategy(strategy):
+                raise TypeError(f"A strategy for {self.name} is a tuple of tuples of ints, got {strategy!r}")
+        if in_strategy is None and out_strategy is not None:
+            raise ValueError(f"{self.name} cannot have an out_strategy without an in_strategy.")
+        self.in_strategy, self.out_strategy = in_strategy, out_strategy
+        return self
+
+    def add_prim_attr(self, name: str, value: Any) -> Self:
+        setattr(self, name, value)
+        return self
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in self.attrs.items())})"
+
+
+def _as_tensors(result: Any) -> Any:
+    if isinstance(result, tuple) and result and isinstance(result[0], Value):
+        return tuple(map(Tensor._wrap, result))
+    return Tensor._wrap(result) if isinstance(result, Value) else result
+
+
+def _is_strategy(strategy: Any) -> bool:
+    return isinstance(strategy, tuple) and all(
+        isinstance(counts, tuple) and all(type(count) is int for count in counts) for counts in strategy
+    )

@@ -1,0 +1,90 @@
+"""Random numbers. Each draw takes a fresh key, and an element depends only on that key and its index."""
+
+from __future__ import annotations
+
+import math
+import secrets
+
+import numpy as np
+
+from graphcell.ir import dtypes
+from graphcell.ir.primitives.elementwise import cast, cos, log, shift_right, sqrt
+from graphcell.ir.primitives.random import threefry
+from graphcell.ir.primitives.sources import full_like, iota
+from graphcell.ir.primitives.views import broadcast_to, reshaped
+from graphcell.ir.types import Shape
+from graphcell.ir.values import Value, Var
+from graphcell.tensor.arguments import to_int
+from graphcell.tensor.box import captured
+from graphcell.tensor.tensor import Tensor
+
+_GOLDEN = 0x9E3779B97F4A7C15  # multiples of 2**64 / phi stay far apart, so two seeds' keys do not meet
+_FRACTION_BITS = 24  # as many as a float32 holds
+
+
+def new_stream(seed: int) -> Tensor:
+    """A stream of draws is a tensor that holds the next key: the scrambled seed plus the draws so far."""
+    return Tensor(np.uint64(seed * _GOLDEN % 2**64))
+
+
+_global_stream = new_stream(secrets.randbits(64))
+_seed: int | None = None
+
+
+def set_seed(seed: int) -> None:
+    """Make initializers, random operators and `numpy.random` repeat from here on."""
+    global _seed
+    seed = to_int(seed, "the seed", minimum=0)
+    _require_eager()
+    _seed = seed
+    _global_stream.assign_value(new_stream(seed))
+    np.random.seed(seed % 2**32)
+
+
+def get_seed() -> int | None:
+    """What `set_seed` was last given."""
+    _require_eager()
+    return _seed
+
+
+def _require_eager() -> None:
+    """Python state cannot be touched at compile time. In a trace this raises, and the call falls back."""
+    captured(_global_stream)._contents(differentiable=False)
+
+
+def host_key() -> int:
+    """One draw from the global stream, to seed a NumPy generator."""
+    key = int(captured(_global_stream))
+    _next_key(_global_stream)
+    return key
+
+
+def _next_key(stream: Tensor) -> Value:
+    stream = stream if isinstance(stream._value, Var) else captured(stream)
+    key = stream._value
+    stream._write(key + 1)
+    return key
+
+
+def _bits(shape: Shape, stream: Tensor | None) -> Value:
+    key = _next_key(_global_stream if stream is None else stream)
+    counter = reshaped(iota(type=key.type.with_shape((math.prod(shape),)), axis=0), shape)
+    return threefry(broadcast_to(key, shape), counter)
+
+
+def _fraction(bits: Value) -> Value:
+    """The low 32 of `bits` as a float32 in [0, 1)."""
+    word = cast(bits, dtypes.uint32)
+    top = cast(shift_right(word, full_like(word, 32 - _FRACTION_BITS)), dtypes.int32)
+    return cast(top, dtypes.float32) * 2.0**-_FRACTION_BITS
+
+
+def uniform(shape: Shape, stream: Tensor | None = None) -> Value:
+    return _fraction(_bits(shape, stream))
+
+
+def standard_normal(shape: Shape, stream: Tensor | None = None) -> Value:
+    """Box and Muller's transform of the two halves of each draw."""
+    bits = _bits(shape, stream)
+    radius, turn = _fraction(bits), _fraction(shift_right(bits, full_like(bits, 32)))
+    return sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * turn)
