@@ -81,6 +81,9 @@ class Builder(Interpreter):
         self.nodes.append(Node(primitive, inputs, params, outputs, state.origin))
         return outputs
 
+    def defines(self, value: Value) -> bool:
+        return isinstance(value, Var) and value.scope is self._scope
+
     def lift(self, value: Value) -> Var:
         """`value` as this graph sees it."""
         if isinstance(value, Var):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 from graphcell.ir.autodiff import active_tapes
@@ -22,8 +23,6 @@ class Box:
     _base: tuple[Any, Any] | None = None
     # The user holds a NumPy array over the storage, so writes must land in that same storage.
     _exposed: bool = False
-    # Set by the frontend on a traced box that may be the same object as another at run time.
-    _after_write: Callable[[Any], None] | None = None
 
     @classmethod
     def _wrap(cls, value: Value) -> Self:
@@ -43,8 +42,8 @@ class Box:
             storage[...] = new.data
             new.data = storage
         self._value = new
-        if self._after_write is not None:
-            self._after_write(self)
+        if tracing.after_write is not None:
+            tracing.after_write(self)
 
     def _contents(self, differentiable: bool = True) -> NDArray:
         """The storage itself, for Python to read. Raises `NotConcreteError` on a traced box.
@@ -85,7 +84,19 @@ class Scalar:
 
 
 class _Tracing(threading.local):
+    """The frontend's hooks, while it is parsing."""
+
     capture: Callable[[Any], Any] | None = None
+    after_write: Callable[[Any], None] | None = None
+
+    @contextmanager
+    def hooks(self, capture: Any, after_write: Any) -> Iterator[None]:
+        previous = self.capture, self.after_write
+        self.capture, self.after_write = capture, after_write
+        try:
+            yield
+        finally:
+            self.capture, self.after_write = previous
 
 
 tracing = _Tracing()

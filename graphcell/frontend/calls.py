@@ -1,0 +1,288 @@
+"""What a call means: a function to inline, an object to make, an operator, or a pure function to fold."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import enum
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphcell.context import _settings
+from graphcell.frontend import (
+    attributes,
+    containers,
+    control,
+    intrinsics,
+    operators,
+    protocol,
+    purity,
+    statements,
+    static,
+)
+from graphcell.frontend.errors import Raised, Unsupported, warn_at
+from graphcell.frontend.guards import is_constant
+from graphcell.frontend.scopes import Scope
+from graphcell.frontend.source import scope_of
+from graphcell.frontend.static import Kwargs, name_of
+from graphcell.frontend.trace import Frame, Trace
+from graphcell.frontend.values import ABSENT, Closure, Method, OneOf, Outside, Partial
+from graphcell.ir.autodiff import Tape
+from graphcell.ir.origin import is_own_file
+from graphcell.ir.primitive import at, state
+from graphcell.tensor.parameter import Parameter
+from graphcell.tensor.primitive import Primitive
+
+Args = Sequence[Any]
+
+
+def call_own(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Parse one of graphcell's own Python functions."""
+    return call(trace, trace.world.fixed(function, function.__name__), args, kwargs)
+
+
+def call(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any:
+    if isinstance(callee, OneOf):
+        return control.split(trace, callee, lambda option: call(trace, option, args, kwargs))
+    if isinstance(callee, Method):
+        return call(trace, callee.parts[0], [callee.parts[1], *args], kwargs)
+    if isinstance(callee, Partial):
+        function, first, *named = callee.parts
+        return call(trace, function, [*first, *args], dict(zip(callee.form, named)) | kwargs)
+    if isinstance(callee, Closure):
+        return _inline(
+            trace, callee.scope, callee.frame.function, callee.frame, args, kwargs, callee.defaults.get
+        )
+    if isinstance(callee, Outside) and isinstance(callee.real, types.FunctionType):
+        return _call_function(trace, callee, args, kwargs)
+    if purity.is_fixed(callee) and callable(callee) and (intrinsic := intrinsics.find(callee)) is not None:
+        return intrinsic(trace, args, kwargs)
+    if isinstance(callee, type) and not purity.is_pure(callee, args, kwargs):
+        return _instantiate(trace, callee, args, kwargs)
+    if purity.is_fixed(callee) or issubclass(attributes.type_of(callee), Primitive):
+        return _call_unparsed(trace, callee, args, kwargs)
+    if (method := attributes.special(trace, callee, "__call__")) is ABSENT:
+        raise Raised(TypeError(f"{attributes.type_of(callee).__name__!r} object is not callable"))
+    is_scoped = issubclass(attributes.type_of(callee), protocol.Scoped)
+    with at(trace.cell_origin(callee) if is_scoped else state.origin):
+        return call(trace, method, args, kwargs)
+
+
+def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any:
+    owner = getattr(callee, "__objclass__", None)
+    keeps_arguments = owner in containers.TYPES and callee.__name__ in ("append", "__setitem__", "insert")
+    if any(isinstance(arg, OneOf) for arg in (args[:1] if keeps_arguments else args)):
+        return control.split_each(trace, args, lambda *args: call(trace, callee, args, kwargs))
+    if issubclass(attributes.type_of(callee), Primitive):
+        # A user's own `__call__` is a kernel for Python, or only raises.
+        own = purity.is_operator(attributes.type_of(callee).__call__)
+        entry = attributes.type_of(callee).__call__ if own else Primitive.__call__
+        return static.apply_operator(trace, entry, [callee, *args], kwargs)
+    if purity.is_operator(callee):
+        if args and isinstance(args[0], Outside) and isinstance(args[0].real, Primitive):
+            if callee.__name__ not in ("__call__", "attrs"):
+                raise Unsupported(f"`{name_of(callee)}` changes an operator from outside")
+        return static.apply_operator(trace, callee, args, kwargs)
+    if owner is not None and args:
+        if owner in containers.TYPES and issubclass(attributes.type_of(args[0]), owner):
+            return containers.call_method(trace, callee.__name__, args[0], args[1:], kwargs)
+        if owner is np.ndarray and callee.__name__ in purity.ARRAY_WRITERS:
+            return static.change_array(trace, callee, args[0], args[1:], kwargs)
+    if isinstance(callee, types.FunctionType) and callee.__module__ == "collections" and args:
+        if isinstance(args[0], tuple | type):  # a named tuple's `_replace`, `_asdict` or `_make`
+            lists = [containers.to_list(trace, arg) for arg in args[1:]]
+            return static.attempt(callee, args[0], *lists, **kwargs)
+    if not purity.is_pure(callee, args, kwargs):
+        raise Unsupported(
+            f"`{name_of(callee)}` is neither Python code that can be parsed nor known to be pure"
+        )
+    return static.fold(trace, callee, args, kwargs) if kwargs else operators.on_numbers(trace, callee, *args)
+
+
+# ---------------------------------------------------------------- Python functions
+
+
+def guard_code(trace: Trace, function: Outside) -> None:
+    code, guards = function.real.__code__, trace.world.prologue
+    if not (is_constant(function.source.code) and is_own_file(code.co_filename)):
+        guards.require(
+            f"{function.source.code}.__code__ is {guards.constant(code)}",
+            f"{function.source.path} has the same code",
+        )
+
+
+def _call_function(trace: Trace, function: Outside, args: Args, kwargs: Kwargs) -> Any:
+    real = function.real
+    guard_code(trace, function)
+    if real in protocol.STAND_INS:
+        return call_own(trace, protocol.STAND_INS[real], *args, **kwargs)
+    if real in protocol.HIGHER_ORDER:
+        return _call_higher_order(trace, real, args)
+    if (intrinsic := intrinsics.find(real)) is not None:
+        return intrinsic(trace, args, kwargs)
+    if (scope := scope_of(real)) is None:
+        if args and dataclasses.is_dataclass(attributes.type_of(args[0])) and is_generated(real):
+            return _dataclass_method(trace, real.__name__, args, kwargs)
+        if not is_generated(real) and not purity.is_foreign(real):
+            message = (
+                f"The source of `{real.__qualname__}` cannot be found, or has changed, so it runs eagerly."
+            )
+            warn_at(message, real.__code__.co_filename, real.__code__.co_firstlineno)
+        raise Unsupported(f"the source of `{real.__qualname__}` is not available")
+
+    def default(name: str) -> Any:
+        if name in (real.__kwdefaults__ or {}):
+            found = containers.lookup(
+                trace, trace.world.attribute(real, function.source, "__kwdefaults__"), name
+            )
+        else:
+            given = trace.world.attribute(real, function.source, "__defaults__") or ()
+            found = dict(
+                zip(reversed(real.__code__.co_varnames[: real.__code__.co_argcount]), reversed(given))
+            ).get(name, ABSENT)
+        return found
+
+    return _inline(trace, scope, function, None, args, kwargs, lambda name, _: default(name))
+
+
+def is_generated(function: Any) -> bool:
+    """Written by `dataclasses` or `namedtuple`."""
+    return function.__code__.co_filename == "<string>" and (
+        "__create_fn__" in function.__code__.co_qualname or function.__name__ == "__new__"
+    )
+
+
+def _inline(
+    trace: Trace,
+    scope: Scope,
+    function: Outside,
+    parent: Frame | None,
+    args: Args,
+    kwargs: Kwargs,
+    default: Any,
+) -> Any:
+    if scope.is_generator:
+        raise Unsupported(f"`{scope.name}` is a generator function")
+    if len(trace.frames) >= _settings.max_call_depth:
+        raise Raised(
+            RecursionError(f"calls are nested deeper than max_call_depth={_settings.max_call_depth}")
+        )
+    frame = Frame(scope, function, scope.locals, parent)
+    frame.locals.update(_bind_arguments(scope, args, kwargs, default))
+    if frame.is_users and not trace.parameter_names:
+        for name in scope.parameters:
+            trace.parameter_names |= {
+                path: name for path, value in trace.arguments if value is frame.locals[name]
+            }
+    return statements.run_function(trace, frame)
+
+
+def _bind_arguments(scope: Scope, args: Args, kwargs: Kwargs, default: Callable[[str, Any], Any]) -> Kwargs:
+    spec: ast.arguments = scope.node.args
+    positional = [argument.arg for argument in (*spec.posonlyargs, *spec.args)]
+    by_keyword = [argument.arg for argument in (*spec.args, *spec.kwonlyargs)]
+    bound = dict(zip(positional, args))
+    extra = {name: value for name, value in kwargs.items() if name not in by_keyword}
+    twice = [name for name in kwargs if name in by_keyword and name in bound]
+    if twice or (extra and not spec.kwarg) or (len(args) > len(positional) and not spec.vararg):
+        raise Raised(
+            TypeError(f"{scope.name}() cannot take {len(args)} positional arguments and {list(kwargs)}")
+        )
+    for name in (*positional, *by_keyword):
+        if name not in bound:
+            bound[name] = kwargs[name] if name in kwargs and name in by_keyword else default(name, ABSENT)
+            if bound[name] is ABSENT:
+                raise Raised(TypeError(f"{scope.name}() is missing the argument {name!r}"))
+    if spec.vararg:
+        bound[spec.vararg.arg] = tuple(args[len(positional) :])
+    if spec.kwarg:
+        bound[spec.kwarg.arg] = extra
+    return bound
+
+
+def _call_higher_order(trace: Trace, function: Any, args: Args) -> Any:
+    def callback(*inner: Any) -> Any:
+        builder = state.interpreter
+        while isinstance(builder, Tape):
+            builder = builder.below
+        if builder is trace.builder:
+            return call(trace, args[0], inner, {})
+        with trace.region(builder):  # type: ignore[arg-type]
+            return control.sealed(trace, lambda: call(trace, args[0], inner, {}), "a `bprop`")
+
+    with trace.keeping(*args):
+        return static.attempt(function, callback, *args[1:])
+
+
+# ---------------------------------------------------------------- classes
+
+
+def _instantiate(trace: Trace, cls: type, args: Args, kwargs: Kwargs) -> Any:
+    if any(base in protocol.NOT_CONSTRUCTIBLE for base in cls.__mro__):
+        raise ValueError(
+            f"{cls.__name__} is an ms_class, which compiled code cannot instantiate. Make the instance "
+            f"outside, or use jit_class.\n  {state.origin}"
+        )
+    if issubclass(cls, Parameter):
+        raise Unsupported("a Parameter is made")
+    if purity.is_operator(cls) or issubclass(cls, Primitive):
+        return control.split_each(trace, args, lambda *args: static.apply_operator(trace, cls, args, kwargs))
+    if issubclass(cls, enum.Enum):
+        return static.fold(trace, cls, args, kwargs)
+    if type(cls).__call__ is not type.__call__:
+        raise Unsupported(f"the metaclass of {cls.__name__} defines `__call__`")
+    if cls.__new__ is object.__new__:
+        made = new_instance(trace, cls)
+    elif issubclass(cls, tuple) and hasattr(cls, "_fields") and is_generated(cls.__new__):
+        made = static.attempt(cls.__new__, cls, *args, **kwargs)
+    elif isinstance(cls.__new__, types.FunctionType):
+        made = call(trace, attributes.get(trace, cls, "__new__"), [cls, *args], kwargs)
+    else:
+        raise Unsupported(f"making a {cls.__name__}, which is not a plain Python class")
+    if cls.__init__ is not object.__init__ and issubclass(attributes.type_of(made), cls):  # type: ignore[misc]
+        call(trace, attributes.special(trace, made, "__init__"), args, kwargs)
+    elif cls.__new__ is object.__new__ and (args or kwargs):
+        raise Raised(TypeError(f"{cls.__name__}() takes no arguments"))
+    return made
+
+
+def new_instance(trace: Trace, cls: type) -> Any:
+    if not cls.__dictoffset__ or hasattr(cls, "__del__"):
+        raise Unsupported(f"making a {cls.__name__}, which has no `__dict__` or has a `__del__`")
+    made = static.attempt(object.__new__, cls)
+    return trace.instances.setdefault(id(made), made)
+
+
+def _dataclass_method(trace: Trace, name: str, args: Args, kwargs: Kwargs) -> Any:
+    instance, cls = args[0], attributes.type_of(args[0])
+    if name == "__setattr__":
+        raise Raised(dataclasses.FrozenInstanceError("cannot assign to a field of a frozen dataclass"))
+    fields = dataclasses.fields(cls)
+    if name != "__init__" or len(fields) != len(cls.__dataclass_fields__):  # type: ignore[attr-defined]
+        raise Unsupported(f"`{cls.__name__}.{name}`, which `dataclasses` wrote")
+    positional = [field.name for field in fields if field.init and not field.kw_only]
+    given = dict(zip(positional, args[1:]))
+    accepted = {field.name for field in fields if field.init} - given.keys()
+    if len(args) - 1 > len(positional) or not accepted >= kwargs.keys():
+        raise Raised(TypeError(f"{cls.__name__}() cannot take these arguments"))
+    given |= kwargs
+    assign = attributes.assign_directly if cls.__dataclass_params__.frozen else attributes.assign  # type: ignore[attr-defined]
+    for field in fields:
+        if field.name in given:
+            assign(trace, instance, field.name, given[field.name])
+        elif field.default_factory is not dataclasses.MISSING:
+            assign(
+                trace,
+                instance,
+                field.name,
+                call(trace, trace.world.constant(field.default_factory, field.name), [], {}),
+            )
+        elif field.default is not dataclasses.MISSING:
+            assign(trace, instance, field.name, trace.world.constant(field.default, field.name))
+        elif field.init:
+            raise Raised(TypeError(f"{cls.__name__}() is missing the argument {field.name!r}"))
+    if (finish := attributes.special(trace, instance, "__post_init__")) is not ABSENT:
+        call(trace, finish, [], {})

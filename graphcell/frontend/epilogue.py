@@ -1,0 +1,298 @@
+"""The code that runs after a native call: it builds the results and applies the held-back writes."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import functools
+import itertools
+import types
+from typing import Any
+
+import numpy as np
+
+from graphcell.frontend import identity, static
+from graphcell.frontend.errors import Unsupported
+from graphcell.frontend.heap import Heap, same_contents
+from graphcell.frontend.outside import Input, as_input
+from graphcell.frontend.trace import Trace
+from graphcell.frontend.values import (
+    ABSENT,
+    DEAD,
+    LOST_BASE,
+    Address,
+    Closure,
+    Host,
+    Iter,
+    Method,
+    Number,
+    OneOf,
+    Outside,
+    Partial,
+    Range,
+    Super,
+    Text,
+    View,
+)
+from graphcell.ir.types import TensorType
+from graphcell.ir.values import Array, NDArray, Value
+from graphcell.tensor.box import Box
+from graphcell.tensor.primitive import Primitive
+
+_BOX_INTERNALS = frozenset({"_value", "_base", "_identity", "_roots"})
+
+
+class Epilogue:
+    """Under a tape the graph's results are IR values, and nothing is updated in place. Otherwise they are arrays."""
+
+    def __init__(self, trace: Trace, taping: bool, *results: Any) -> None:
+        self.lines: list[str] = []
+        self.outputs: list[Value] = []
+        self.updates: dict[Input, Value] = {}
+        self._trace, self._taping = trace, taping
+        self._constant = trace.world.prologue.constant
+        self._made: dict[int, tuple[Any, str]] = {}
+        self._arrays: list[NDArray] = []
+        self._names = (f"r{number}" for number in itertools.count())
+        self._output_names: dict[Value, str] = {}
+        stored = [holder for holder, original in trace.world.originals if not same_contents(holder, original)]
+        self._leaving = Heap(trace, *results, *stored, everything=False).boxes()
+        if any(map(identity.is_joined, self._leaving)):
+            self.lines.append("tensors = {}")
+
+    def output(self, value: Value) -> str:
+        self.outputs.append(value)
+        return f"o{len(self.outputs) - 1}"
+
+    def _array(self, value: Value) -> str:
+        if value not in self._output_names:
+            self._output_names[value] = self.output(value) + ".data" * self._taping
+        return self._output_names[value]
+
+    def _define(self, value: Any, code: str) -> str:
+        name = next(self._names)
+        self._made[id(value)] = value, name
+        self.lines.append(f"{name} = {code}")
+        return name
+
+    # ---------------------------------------------------------------- values
+
+    def code(self, value: Any) -> str:
+        """An expression for the real object that `value` stands for."""
+        world = self._trace.world
+        if id(value) in self._made:
+            return self._made[id(value)][1]
+        if isinstance(value, Outside | Host):
+            return value.source.code
+        if id(value) in world.twins:
+            return world.twins[id(value)].source.code
+        if id(value) in world.tuples:
+            return world.tuples[id(value)][1].code
+        if isinstance(value, Box):
+            return self._tensor(value)
+        if isinstance(value, list | dict | set) or id(value) in self._trace.instances:
+            return self._mutable(value)
+        if isinstance(value, Closure | Iter):
+            kind = "a function" if isinstance(value, Closure) else "an iterator"
+            raise Unsupported(f"{kind} that compiled code makes is used outside it", value.made_at)
+        if isinstance(value, np.ndarray):
+            if any(np.may_share_memory(value, other) for other in self._arrays):
+                raise Unsupported("two arrays that share their memory are used outside compiled code")
+            self._arrays.append(value)
+            return self._define(value, f"{self._constant(value)}.copy()")
+        if isinstance(value, Primitive):
+            if not all(static.is_static(leaf) for leaf in static.leaves(self._trace, vars(value))):
+                raise Unsupported(f"a {value.name} that compiled code makes is used outside it")
+            return self._define(value, f"{self._constant(copy.copy)}({self._constant(value)})")
+        return self._immutable(value)
+
+    def _all(self, values: Any) -> str:
+        return "".join(f"{self.code(value)}, " for value in values)
+
+    def _immutable(self, value: Any) -> str:
+        constant = self._constant
+        match value:
+            case Number():
+                return f"{self._array(value.value)}.item()"
+            case OneOf():
+                tag = self._array(value.tag)
+                options = [
+                    f"{self.code(option)} if {tag} == {code} else " for code, option in value.options.items()
+                ]
+                return self._define(value, "".join(options) + "None")
+            case tuple():
+                items = f"({self._all(tuple.__iter__(value))})"
+                return self._define(
+                    value,
+                    items if type(value) is tuple else f"tuple.__new__({constant(type(value))}, {items})",
+                )
+            case slice():
+                return f"slice({self._all((value.start, value.stop, value.step))})"
+            case Method():
+                return f"{constant(_bound)}({self._all(value.parts)})"
+            case Partial():
+                function, args, *named = value.parts
+                keywords = f"**dict(zip({value.form}, [{self._all(named)}]))"
+                return self._define(
+                    value, f"{constant(functools.partial)}({self._all((function, *args))}{keywords})"
+                )
+            case Address():
+                return f"id({self._all(value.parts)})"
+            case Super():
+                return f"super({self._all((value.form, *value.parts))})"
+            case Range():
+                return f"range({self._all((*value.parts, value.form))})"
+            case View():
+                return f"{self.code(value.parts[0])}.{value.form}()"
+            case Text():
+                return self._define(
+                    value, f"{constant(value.form)}({', '.join(map(self._array, value.parts))})"
+                )
+        assert static.is_static(value), f"a {type(value).__name__} reached the end of a trace"
+        return constant(value)
+
+    def _mutable(self, value: Any) -> str:
+        """Made empty and then filled, because it may contain itself."""
+        cls = self._constant(type(value))
+        is_instance = id(value) in self._trace.instances
+        name = self._define(value, f"object.__new__({cls})" if is_instance else f"{cls}()")
+        if is_instance:
+            self._made[id(vars(value))] = vars(value), f"{name}.__dict__"
+        self.lines.append(
+            self._filling(f"{name}.__dict__" if is_instance else name, vars(value) if is_instance else value)
+        )
+        return name
+
+    def _filling(self, name: str, contents: Any) -> str:
+        if isinstance(contents, dict):
+            return f"{name}.update([{''.join(f'({self._all(item)}), ' for item in contents.items())}])"
+        return f"{name}.{'extend' if isinstance(contents, list) else 'update'}([{self._all(contents)}])"
+
+    def _tensor(self, box: Box) -> str:
+        cls, output = self._constant(type(box)), self.output(box._value)
+        if self._taping:
+            code = f"{cls}._wrap({output})"
+        else:
+            code = f"{self._constant(_new_tensor)}({cls}, {output}, {self._constant(box._value.type)})"
+        name = self._define(box, code)
+        for key, item in vars(box).items():
+            if key not in _BOX_INTERNALS and item is not getattr(Box, key, ABSENT):
+                self.lines.append(f"{name}.__dict__[{key!r}] = {self.code(item)}")
+        if self._is_view_of_leaving_tensor(box):
+            self.lines.append(f"{name}._base = {self.code(box._base)}")
+        self._identify(box, name)
+        return name
+
+    def _is_view_of_leaving_tensor(self, box: Box) -> bool:
+        if box._base is None or box._base is LOST_BASE:
+            return False
+        base = box._base[0]
+        is_leaving = id(base) in self._trace.world.twins or any(base is other for other in self._leaving)
+        return is_leaving or self._is_view_of_leaving_tensor(base)
+
+    def _identify(self, box: Box, name: str) -> None:
+        """Where a branch or a loop decides whether two tensors are one object, their identities tell."""
+        trace = self._trace
+        outside = [each for each in trace.world.twins.values() if identity.may_be_same(trace, box, each.twin)]
+        if outside or any(
+            other is not box and identity.may_be_same(trace, box, other) for other in self._leaving
+        ):
+            for each in outside:
+                self.lines.append(
+                    f"tensors[{identity.static_identity(trace, each.twin)}] = {each.source.code}"
+                )
+            key = f"{self._array(identity.identity_of(trace, box))}.item()"
+            self.lines.append(f"{name} = tensors.setdefault({key}, {name})")
+
+    # ---------------------------------------------------------------- writes
+
+    def write_back(self) -> None:
+        world, stores = self._trace.world, []
+        originals = {id(holder): original for holder, original in world.originals}
+        for each in list(world.twins.values()):
+            twin, original = each.twin, originals[id(vars(each.twin))]
+            if twin._stop_gradient != original["_stop_gradient"]:
+                stores.append(f"{each.source.code}._stop_gradient = {self.code(twin._stop_gradient)}")
+            if twin._value is not each.var:
+                self.updates[each] = twin._value
+                if original["_base"] is None:
+                    world.prologue.require(f"{each.source.code}._base is None", f"{each.label} is not a view")
+                if self._taping:
+                    stores.append(f"{each.source.code}._write({self.output(twin._value)})")
+        owners = {id(namespace): cls for cls, namespace in world.classes.items()}
+        for outside in world.objects:
+            target = outside.source.code
+            if outside.opened is not None and not same_contents(
+                outside.opened, originals[id(outside.opened)]
+            ):
+                if outside.written or outside.appended or type(outside.real) not in _PLAIN_CONTAINERS:
+                    raise Unsupported(
+                        f"{outside.source.path} is changed in a way that compiled code cannot repeat"
+                    )
+                stores += [f"{target}.clear()", self._filling(target, outside.opened)]
+            if outside.appended:
+                stores.append(self._filling(target, outside.appended))
+            for key, value in (outside.written or {}).items():
+                stores.append(
+                    self._store(outside, owners.get(id(outside))).format(self.code(key), self.code(value))
+                )
+        self.lines += stores
+        world.require_no_overlap(list(self.updates))
+
+    def _store(self, outside: Outside, owner: type | None) -> str:
+        target = outside.source.code
+        if owner is not None:
+            return f"setattr({self._constant(owner)}, {{}}, {{}})"
+        if type(outside.real) is dict:
+            return f"{target}[{{}}] = {{}}"
+        if isinstance(outside.real, dict):
+            base = collections.OrderedDict if isinstance(outside.real, collections.OrderedDict) else dict
+            return f"{self._constant(base)}.__setitem__({target}, {{}}, {{}})"
+        return f"object.__setattr__({target}, {{}}, {{}})"
+
+    def store_variable(self, cell: str, value: Any) -> None:
+        if value is not DEAD:
+            self.lines.append(f"{self._constant(_fill_cell)}({cell}, {self.code(value)})")
+
+    def argument(self, each: Input) -> str:
+        """The code for what the native call gets for one input."""
+        code = each.source.code
+        if each.tensor is None:
+            array = f"{self._constant(as_input)}({code}, {self._constant(each.var.dtype.numpy)})"
+            return f"{self._constant(Array)}({array}.copy())" if self._taping else array
+        if self._taping:
+            return f"{code}._value"
+        if each in self.updates:
+            return f"({self._constant(_unpinned)}({code}) if {code}._value.pins else {code}._value.data)"
+        return f"{code}._value.data"
+
+
+_PLAIN_CONTAINERS = (list, dict, set, collections.OrderedDict)
+
+
+def _new_tensor(cls: type[Box], data: NDArray, type_: TensorType) -> Box:
+    """`cls._wrap(Array(data))` for a fresh array, without the checks."""
+    value, box = Array(data, type_), object.__new__(cls)
+    value.boxed = True
+    box._value = value
+    return box
+
+
+def _unpinned(box: Box) -> NDArray:
+    """Leave the present contents to the tape that needs them, so that the storage can be overwritten."""
+    old = box._value
+    assert isinstance(old, Array)
+    box._value = new = Array(old.data, old.type)
+    new.boxed, old.data = True, old.data.copy()
+    return new.data
+
+
+def _bound(function: Any, instance: Any) -> Any:
+    is_built_in = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
+    return function.__get__(instance) if is_built_in else types.MethodType(function, instance)
+
+
+def _fill_cell(cell: types.CellType, value: Any) -> None:
+    cell.cell_contents = value
+    if value is ABSENT:
+        del cell.cell_contents

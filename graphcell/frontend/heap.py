@@ -1,0 +1,113 @@
+"""Snapshots of all the mutable state that parsed code can reach, so that branches can be undone and joined.
+
+State lives in *holders*: lists, sets and dicts. The dicts include each frame's variables, each object's
+attributes, and each tensor's, which is where its value is.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from graphcell.frontend.trace import Frame, Trace
+from graphcell.frontend.values import Closure, Iter, OneOf, parts_of
+from graphcell.tensor.box import Box
+
+HOLDERS = (list, dict, set)
+
+
+def same_contents(a: Any, b: Any) -> bool:
+    if len(a) != len(b):
+        return False
+    if isinstance(a, dict):
+        return all(ka is kb and va is vb for (ka, va), (kb, vb) in zip(a.items(), b.items()))
+    return a == b if isinstance(a, set) else all(x is y for x, y in zip(a, b))
+
+
+def refill(holder: Any, contents: Any) -> None:
+    """In place, and gently enough that a running iterator over the holder stays valid."""
+    if isinstance(holder, list):
+        holder[:] = contents
+    elif not same_contents(holder, contents):
+        if isinstance(holder, set) or list(map(id, holder)) != list(map(id, contents)):
+            holder.clear()
+        holder.update(contents)
+
+
+class Heap:
+    def __init__(self, trace: Trace, *roots: Any, everything: bool = True) -> None:
+        """What `roots` reach, and with `everything` also what the call stack and the outside reach."""
+        self.trace = trace
+        self.holders: dict[int, tuple[Any, Any]] = {}  # by id: the holder and a copy of it
+        self.objects: dict[int, Any] = {}  # by id: whatever has an identity of its own
+        self.references: Counter[int] = Counter()
+        self._originals_seen = len(trace.world.originals)
+        self._follow_bases = everything
+        if everything:
+            outside = [
+                *[holder for holder, _ in trace.world.originals],
+                *[i.twin for i in trace.world.twins.values()],
+            ]
+            roots = (
+                *roots,
+                *trace.frames,
+                *trace.pending,
+                *outside,
+                *outside,
+            )  # twice: the caller refers to them too
+        self._walk(roots)
+
+    def _walk(self, roots: Iterable[Any]) -> None:
+        pending, instances = list(roots), self.trace.instances
+        while pending:
+            value = pending.pop()
+            if isinstance(value, OneOf):
+                pending += value.options.values()
+            elif (parts := parts_of(value)) is not None:
+                pending += parts
+            elif isinstance(value, (*HOLDERS, Box, Frame, Closure, Iter)) or id(value) in instances:
+                self.references[id(value)] += 1
+                if id(value) not in self.objects:
+                    self.objects[id(value)] = value
+                    pending += self._enter(value)
+
+    def _enter(self, value: Any) -> Iterable[Any]:
+        if isinstance(value, HOLDERS):
+            copy = dict(value) if isinstance(value, dict) else value.copy()
+            self.holders[id(value)] = value, copy
+            return [*copy, *copy.values()] if isinstance(copy, dict) else copy
+        if isinstance(value, Frame):
+            return [value.locals, value.parent]
+        if isinstance(value, Closure):
+            return [value.frame, value.defaults]
+        if isinstance(value, Iter):
+            return value.keeps
+        return [vars(value)] if self._follow_bases or not isinstance(value, Box) else []
+
+    def catch_up(self) -> None:
+        """Outside objects that were first read after the snapshot were there all along."""
+        world = self.trace.world
+        for holder, original in world.originals[self._originals_seen :]:
+            self.holders[id(holder)] = holder, original
+            self.objects[id(holder)] = holder
+            self.references[id(holder)] += 2
+        self._originals_seen = len(world.originals)
+
+    def __contains__(self, value: Any) -> bool:
+        return id(value) in self.objects or id(value) in self.trace.world.twins
+
+    def contents(self, holder: Any) -> Any:
+        return self.holders[id(holder)][1]
+
+    def boxes(self) -> list[Box]:
+        return [value for value in self.objects.values() if isinstance(value, Box)]
+
+    def restore(self) -> None:
+        self.catch_up()
+        for holder, contents in self.holders.values():
+            refill(holder, contents)
+
+    def is_unchanged(self) -> bool:
+        self.catch_up()
+        return all(same_contents(holder, contents) for holder, contents in self.holders.values())

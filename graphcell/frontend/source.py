@@ -1,0 +1,166 @@
+"""Finds the AST of a function, and makes sure that it is the code that Python would run."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import linecache
+import sys
+import warnings
+import weakref
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from graphcell.frontend.scopes import Function, Scope
+
+# The texts that each file has had. One that is edited after import no longer matches its functions.
+_texts: dict[str, list[str]] = {}
+_MOST_TEXTS = 4
+_scopes: dict[int, Scope | None] = {}
+
+
+def remember(function: Any) -> None:
+    """Keep the present text of a function's file, in case it is edited before the first call."""
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return
+    file = code.co_filename
+    linecache.checkcache(file)
+    text = "".join(linecache.getlines(file, getattr(function, "__globals__", None)))
+    if not text and file == "<string>" and sys.argv[:1] == ["-c"]:
+        text = sys.orig_argv[-len(sys.argv)].removeprefix("-c")
+    known = _texts.setdefault(file, [])
+    if text and text not in known:
+        known[_MOST_TEXTS - 1 :] = [text]
+
+
+def scope_of(function: Any) -> Scope | None:
+    """None if no source that matches the function's code can be had."""
+    code = function.__code__
+    # By identity: code objects from different files can be equal.
+    if id(code) not in _scopes:
+        remember(function)
+        found = (_find(code, text) for text in _texts[code.co_filename])
+        _scopes[id(code)] = next((Scope(node) for node in found if node is not None), None)
+        weakref.finalize(code, _scopes.pop, id(code), None)
+    return _scopes[id(code)]
+
+
+def _find(code: CodeType, text: str) -> Function | None:
+    nodes, compiled = _parse(text, code.co_filename)
+    key = (code.co_name, code.co_firstlineno)
+    spans = [span for span in map(_span, dis.get_instructions(code)) if span is not None]
+    # Several lambdas can start on one line. The last that holds all of the code is the innermost.
+    fitting = [
+        node for node in nodes.get(key, ()) if isinstance(node, ast.FunctionDef) or _holds(node.body, spans)
+    ]
+    if not fitting or (len(nodes[key]) > 1 and not spans):
+        return None
+    node = max(fitting, key=lambda node: node.col_offset)
+    asserts = [inner for inner in ast.walk(node) if isinstance(inner, ast.Assert)]
+    return node if any(_agrees(code, other, asserts) for other in compiled.get(key, ())) else None
+
+
+Key = tuple[str, int]
+Span = tuple[tuple[int, int], tuple[int, int]]
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(text: str, file: str) -> tuple[dict[Key, list[Function]], dict[Key, list[CodeType]]]:
+    """The functions in a file, as ASTs and as freshly compiled code, by name and first line."""
+    nodes: dict[Key, list[Function]] = {}
+    compiled: dict[Key, list[CodeType]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text.removeprefix("\ufeff"), file)
+            module = compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return nodes, compiled
+    _mangle(tree, "")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            nodes.setdefault(("<lambda>", node.lineno), []).append(node)
+        elif isinstance(node, ast.FunctionDef):
+            first_line = min(inner.lineno for inner in (node, *node.decorator_list))  # type: ignore[attr-defined]
+            nodes.setdefault((node.name, first_line), []).append(node)
+    for code in _nested_code(module):
+        compiled.setdefault((code.co_name, code.co_firstlineno), []).append(code)
+    return nodes, compiled
+
+
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested_code(constant)
+
+
+def _mangle(node: ast.AST, owner: str) -> None:
+    """Spell `__private` names as Python does inside class `owner`."""
+    field = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}.get(type(node))
+    if field and owner:
+        name = getattr(node, field)
+        if name.startswith("__") and not name.endswith("__"):
+            setattr(node, field, f"_{owner}{name}")
+    for child in ast.iter_child_nodes(node):
+        _mangle(child, node.name.lstrip("_") if isinstance(node, ast.ClassDef) else owner)
+
+
+def _span(instruction: dis.Instruction) -> Span | None:
+    where = instruction.positions
+    if where is None or None in where or instruction.opname in ("RESUME", "RETURN_VALUE"):
+        return None
+    start, end = (where.lineno, where.col_offset), (where.end_lineno, where.end_col_offset)
+    return None if where.end_col_offset == 0 else (start, end)  # type: ignore[return-value]
+
+
+def _holds(node: ast.AST, spans: list[Span]) -> bool:
+    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)  # type: ignore[attr-defined]
+    return all(start <= first and last <= end for first, last in spans)
+
+
+def _agrees(running: CodeType, parsed: CodeType, asserts: list[ast.Assert]) -> bool:
+    """Whether two code objects come from the same text.
+
+    Their bytes need not be equal: pytest rewrites asserts, and how a method is called depends on what
+    else was compiled with it. So this compares what is done at each position in the text.
+    """
+    lines = {line for node in asserts for line in range(node.lineno, (node.end_lineno or 0) + 1)}
+    (outside, inside), (parsed_outside, parsed_inside) = (
+        _operations(running, lines),
+        _operations(parsed, lines),
+    )
+    count = running.co_argcount + running.co_kwonlyargcount
+    same_signature = running.co_varnames[:count] == parsed.co_varnames[:count]
+    return same_signature and outside == parsed_outside and parsed_inside <= inside
+
+
+_PLUMBING = ("CALL", "PUSH_NULL", "KW_NAMES", "EXTENDED_ARG", "NOP", "RESUME", "JUMP", "RETURN", "NOT_TAKEN")
+_NAMED = frozenset((*dis.hasname, *dis.haslocal, *dis.hasfree))
+
+
+def _operations(code: CodeType, assert_lines: set[int]) -> tuple[set[Any], set[Any]]:
+    """What the code does outside asserts, with positions, and the names and numbers inside them."""
+    outside: set[Any] = set()
+    inside: set[Any] = set()
+    for instruction in (each for inner in _nested_code(code) for each in dis.get_instructions(inner)):
+        span, value = _span(instruction), instruction.argval
+        if span is None or isinstance(value, CodeType):
+            continue
+        if span[0][0] in assert_lines:
+            if instruction.opcode in _NAMED and isinstance(value, str):
+                inside.add(value)
+            elif instruction.opname == "LOAD_CONST" and type(value) in (int, float):
+                inside.add(abs(value))
+        elif instruction.opcode in _NAMED:
+            outside.add((span, value))
+        elif instruction.opname in ("RETURN_CONST", "LOAD_CONST"):
+            if value is not None:
+                outside.add((span, value if isinstance(value, frozenset) else repr(value)))
+        elif instruction.opname in ("BINARY_OP", "COMPARE_OP", "IS_OP", "CONTAINS_OP"):
+            outside.add((span, instruction.opname, instruction.arg))
+        elif not any(word in instruction.opname for word in _PLUMBING):
+            outside.add((span, instruction.opname))
+    return outside, inside

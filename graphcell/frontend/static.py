@@ -1,0 +1,224 @@
+"""Calls that are made while parsing: pure functions on static values, and operators on traced tensors."""
+
+from __future__ import annotations
+
+import copy
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphcell.frontend import containers, purity
+from graphcell.frontend.errors import NeedsValue, Raised, Unsupported
+from graphcell.frontend.guards import Source, same
+from graphcell.frontend.trace import Trace
+from graphcell.frontend.values import Closure, Host, HostNumber, Iter, Number, Outside, Symbolic, Text, View
+from graphcell.ir.values import NotConcreteError, Var
+from graphcell.tensor.box import Box
+from graphcell.tensor.primitive import Primitive
+from graphcell.tensor.tensor import Tensor
+
+Kwargs = dict[str, Any]
+
+
+def name_of(function: Any) -> str:
+    function = function.real if isinstance(function, Outside) else function
+    return getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+
+
+def attempt(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call something whose failure is the parsed program's."""
+    try:
+        return function(*args, **kwargs)
+    except NotConcreteError as error:
+        raise Unsupported(f"`{name_of(function)}` needs the contents of a tensor") from error
+    except (RecursionError, AssertionError):
+        raise
+    except Exception as error:
+        raise Raised(error) from error
+
+
+def mapped(trace: Trace, value: Any, leaf: Callable[[Any], Any]) -> Any:
+    """`value` in plain containers, with `leaf` applied to all else. What has not changed is not copied."""
+    if isinstance(value, Iter | View):
+        value = containers.to_list(trace, value)
+    elif containers.is_outside_container(value):
+        value = containers.opened(trace, value)
+    if isinstance(value, list | tuple):
+        items = [mapped(trace, item, leaf) for item in value]
+        if all(new is old for new, old in zip(items, value)):
+            return value
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+    if isinstance(value, dict):
+        return {mapped(trace, key, leaf): mapped(trace, item, leaf) for key, item in value.items()}
+    if isinstance(value, set):
+        return {mapped(trace, item, leaf) for item in value}
+    if isinstance(value, slice):
+        return slice(*[mapped(trace, bound, leaf) for bound in (value.start, value.stop, value.step)])
+    return leaf(value)
+
+
+def leaves(trace: Trace, value: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(trace, value, lambda leaf: found.append(leaf) or leaf)  # type: ignore[func-returns-value]
+    return found
+
+
+def is_static(leaf: Any) -> bool:
+    return purity.is_plain_data(leaf) or isinstance(leaf, type | enum.Enum) or purity.is_fixed(leaf)
+
+
+def _data(leaf: Any) -> Any:
+    if isinstance(leaf, Number):
+        raise NeedsValue
+    if isinstance(leaf, Box | Text):
+        raise Unsupported("the contents of a tensor are needed by code that is not compiled")
+    if not isinstance(leaf, Host) and not is_static(leaf):
+        raise Unsupported(f"a {name_of(leaf)} object is given to code that cannot be parsed")
+    return leaf
+
+
+def known(trace: Trace, value: Any) -> Any:
+    """`value` as plain Python data. The compiled code is specialised for whatever in it could change."""
+    return mapped(trace, value, lambda leaf: leaf.pin() if isinstance(leaf, Host) else _data(leaf))
+
+
+# ---------------------------------------------------------------- pure functions
+
+
+def fold(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs | None = None) -> Any:
+    """Call a pure function now, or, if an argument changes from call to call, as part of the guards."""
+    args, kwargs = mapped(trace, (tuple(args), kwargs or {}), _data)
+    assert kwargs is not None
+    if not any(isinstance(leaf, Host) for leaf in leaves(trace, (args, kwargs))):
+        return _static_result(trace, attempt(function, *args, **kwargs))
+    examples, named = mapped(
+        trace, (args, kwargs), lambda leaf: leaf.example if isinstance(leaf, Host) else leaf
+    )
+    result = attempt(function, *examples, **named)
+    if isinstance(result, Iterator):
+        return fold(trace, function, *known(trace, (args, kwargs)))
+    arguments = [_code(trace, arg) for arg in args] + [f"**{_code(trace, kwargs)}"] * bool(kwargs)
+    first = next(leaf for leaf in leaves(trace, (args, kwargs)) if isinstance(leaf, Host))
+    code = f"{trace.world.prologue.constant(function)}({', '.join(arguments)})"
+    path = f"{name_of(function)}({first.source.path[-80:]})"
+    return trace.world.adopt(result, trace.world.prologue.read(code, path, repeatable=False), derived=True)
+
+
+def _code(trace: Trace, value: Any) -> str:
+    constant = trace.world.prologue.constant
+    if isinstance(value, Host):
+        return value.source.code
+    if isinstance(value, np.ndarray):
+        return f"{constant(value.copy())}.copy()"
+    if isinstance(value, dict):
+        return (
+            "{" + ", ".join(f"{_code(trace, key)}: {_code(trace, item)}" for key, item in value.items()) + "}"
+        )
+    if isinstance(value, slice):
+        return f"slice(*{_code(trace, (value.start, value.stop, value.step))})"
+    if isinstance(value, list | tuple | set):
+        kind = next(cls.__name__ for cls in (list, tuple, set) if isinstance(value, cls))
+        return f"{kind}([{', '.join(_code(trace, item) for item in value)}])"
+    return constant(value)
+
+
+def _static_result(trace: Trace, result: Any) -> Any:
+    if isinstance(result, Iterator):
+        return containers.new_iterator(trace, result)
+    for leaf in leaves(trace, result):
+        if not is_static(leaf):
+            raise Unsupported(f"a call gives a {type(leaf).__name__}, which compiled code cannot hold")
+    return result
+
+
+def change_array(trace: Trace, function: Any, array: Any, args: Sequence[Any], kwargs: Kwargs) -> Any:
+    """Write to a NumPy array, which snapshots do not cover."""
+    if isinstance(array, Host) or not array.flags.writeable:
+        raise Unsupported("an array from outside is changed in place")
+    if trace.depth:
+        raise Unsupported("an array is changed in place under a tensor's control")
+    return attempt(function, array, *known(trace, tuple(args)), **known(trace, kwargs))
+
+
+# ---------------------------------------------------------------- operators
+
+
+def apply_operator(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs | None = None) -> Any:
+    """Call graphcell's own code on traced tensors. Changing values go in as data if they can."""
+    given = (
+        tuple(containers.to_list(trace, arg) if isinstance(arg, Iter) else arg for arg in args),
+        kwargs or {},
+    )
+    symbolic = [leaf for leaf in leaves(trace, given) if isinstance(leaf, Symbolic)]
+    if any(isinstance(leaf, Host) for leaf in symbolic):
+        try:
+            return _apply(trace, function, given, lambda host: _as_data(trace, host, function is Tensor))
+        except (Raised, Unsupported):
+            pass
+    try:
+        return _apply(trace, function, given, Host.pin)
+    except Raised as raised:
+        # The operator may only have refused a stand-in.
+        if isinstance(raised.error, TypeError) and any(isinstance(leaf, Number) for leaf in symbolic):
+            raise NeedsValue from raised
+        if any(not isinstance(leaf, Host | Number) for leaf in symbolic):
+            raise Unsupported(f"`{name_of(function)}` is given an object that is not a tensor") from raised
+        raise
+
+
+def _as_data(trace: Trace, host: Host, keeps_dtype: bool) -> Any:
+    if isinstance(host.example, np.generic) and not keeps_dtype:
+        host = fold(trace, np.generic.item, [host])
+    if isinstance(host, HostNumber):
+        return host
+    is_numeric = isinstance(host.example, np.ndarray | np.generic) and host.example.dtype.kind in "biufc"
+    return Tensor._wrap(trace.world.feed(host)) if is_numeric else host.pin()
+
+
+def _apply(
+    trace: Trace, function: Any, given: tuple[tuple[Any, ...], Kwargs], host: Callable[[Host], Any]
+) -> Any:
+    def operand(leaf: Any) -> Any:
+        if isinstance(leaf, Outside) and isinstance(leaf.real, Primitive):
+            return guarded_operator(trace, leaf.real, leaf.source)
+        if isinstance(leaf, Symbolic) and not isinstance(leaf, Host | Number | Outside | Closure):
+            raise Unsupported(f"an argument of `{name_of(function)}` has a type that depends on a tensor")
+        return host(leaf) if isinstance(leaf, Host) else leaf
+
+    args, kwargs = mapped(trace, given, operand)
+    result = attempt(function, *args, **kwargs)
+    for lowered, original in zip(args, given[0]):
+        if result is lowered and not isinstance(original, Host):
+            return original
+    for leaf in leaves(trace, result):
+        if isinstance(leaf, Box) and not isinstance(leaf._value, Var):
+            raise Unsupported(f"`{name_of(function)}` makes a tensor that is filled on first use")
+        if not isinstance(leaf, Box | Primitive | Symbolic) and not is_static(leaf):
+            raise Unsupported(f"`{name_of(function)}` gives a {type(leaf).__name__}")
+    return result
+
+
+def guarded_operator(trace: Trace, operator: Primitive, source: Source) -> Primitive:
+    """An operator is used as it is, because all that it does follows from its attributes."""
+    guards, state = trace.world.prologue, vars(operator)
+    snapshot = {
+        name: copy.copy(v) if isinstance(v, list | dict | set | np.ndarray) else v
+        for name, v in state.items()
+    }
+    simple = all(purity.is_atom(value) or isinstance(value, tuple) for value in state.values())
+    expected = guards.constant(trace.snapshots.setdefault(id(operator), snapshot))
+    comparison = f"{source.code}.__dict__ == {expected}"
+    guards.require(
+        comparison if simple else f"{guards.constant(_same_attributes)}({source.code}.__dict__, {expected})",
+        f"{source.path} has the same attributes",
+    )
+    return operator
+
+
+def _same_attributes(found: Kwargs, expected: Kwargs) -> bool:
+    return found.keys() == expected.keys() and all(
+        value is expected[name] or (not isinstance(value, Box) and same(value, expected[name]))
+        for name, value in found.items()
+    )

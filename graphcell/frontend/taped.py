@@ -1,0 +1,54 @@
+"""A compiled segment as one step of an eager tape, with a compiled forward and a compiled backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphcell.ir.autodiff import pull_back
+from graphcell.ir.graph import Graph, trace
+from graphcell.ir.primitive import Cotangents, Primitive, Step
+from graphcell.ir.values import Value
+
+Compile = Callable[[Graph], Any]
+
+
+class TapedGraph:
+    def __init__(self, graph: Graph, compile_graph: Compile) -> None:
+        self.graph, self.executable, self._compile = graph, compile_graph(graph), compile_graph
+        self._backward: dict[Any, tuple[TapedGraph, list[int]]] = {}
+
+    def __call__(self, *values: Value) -> Sequence[Value]:
+        return _call(*values, callee=self)
+
+    def backward(self, needed: tuple[bool, ...], seeded: tuple[bool, ...]) -> tuple[TapedGraph, list[int]]:
+        """A graph from the inputs and the given cotangents, and the inputs whose cotangents it returns."""
+        if (needed, seeded) not in self._backward:
+            count, reached = len(self.graph.inputs), []
+
+            def function(*values: Value) -> list[Value]:
+                given = iter(values[count:])
+                found = pull_back(
+                    self.graph, values[:count], needed, [next(given) if s else None for s in seeded]
+                )
+                reached.extend(i for i, cotangent in enumerate(found) if cotangent is not None)
+                return [cotangent for cotangent in found if cotangent is not None]
+
+            seeds = [type_ for type_, is_seeded in zip(self.graph.output_types, seeded) if is_seeded]
+            graph = trace(function, [*self.graph.input_types, *seeds])
+            self._backward[needed, seeded] = TapedGraph(graph, self._compile), reached
+        return self._backward[needed, seeded]
+
+
+def _gradient(step: Step, cotangents: Cotangents) -> Cotangents:
+    seeded = tuple(cotangent is not None for cotangent in cotangents)
+    backward, reached = step.params["callee"].backward(tuple(step.needed), seeded)
+    found = dict(zip(reached, backward(*step.inputs, *[g for g in cotangents if g is not None])))
+    return [found.get(position) for position in range(len(step.inputs))]
+
+
+def _run(*arrays: Any, callee: TapedGraph) -> Any:
+    return callee.executable.run(*[array if array.flags.carray else array.copy() for array in arrays])
+
+
+_call = Primitive("call", lambda *types, callee: callee.graph.output_types, _run, _gradient, multiple=True)

@@ -1,0 +1,212 @@
+"""The base class of all networks."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any, Self
+
+from graphcell.frontend import source
+from graphcell.frontend.protocol import Scoped, is_taking_gradient, parsed_as
+from graphcell.nn.parallel_cell import ParallelCell
+from graphcell.tensor.parameter import UNNAMED, Parameter, ParameterTuple
+from graphcell.tensor.tensor import Tensor
+from graphcell.transforms.compiled import Compilable, invoked
+from graphcell.transforms.gradients import call_with_bprop
+
+
+class Cell(Compilable, Scoped, ParallelCell):
+    """Subclass it and define `construct`. Cells and Parameters that are attributes belong to it.
+
+    A method `bprop(self, *inputs, out, dout)` replaces the gradient of the inputs.
+    """
+
+    training = False
+    auto_prefix = True
+    requires_grad = False
+    _prefix = ""  # of its Parameters' names
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        source.remember(vars(cls).get("construct"))
+
+    def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
+        self.training, self.auto_prefix = False, auto_prefix
+        if flags:
+            self.add_flags(**flags)
+
+    def construct(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define `construct`.")
+
+    @parsed_as(invoked)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_distributed():
+            return self._call_distributed(args, kwargs)
+        return Compilable.__call__(self, *args, **kwargs)
+
+    def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
+        boundary = self._boundary
+        if boundary is not None:
+            args = boundary.enter(*args)
+        if is_taking_gradient() and hasattr(self, "bprop"):
+            if kwargs:
+                raise TypeError(f"{type(self).__name__} has a bprop, so its arguments must be positional.")
+            output = call_with_bprop(self.construct, self.bprop, args)
+        else:
+            output = self.construct(*args, **kwargs)
+        return output if boundary is None else boundary.leave(output)
+
+    def compile_and_run(self, *args: Any, **kwargs: Any) -> Any:
+        """Call it compiled, whatever the mode."""
+        return self._call_compiled(args, kwargs)
+
+    # ---------------------------------------------------------------- members
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Tensor) and not isinstance(value, Parameter):
+            present = self.__dict__.get(name)
+            if isinstance(present, Parameter):
+                present.set_data(value)
+                return
+        object.__setattr__(self, name, value)
+        if isinstance(value, (Cell, Parameter, ParameterTuple)):
+            self._name_member(name, value)
+
+    def _name_member(self, name: str, member: Any) -> None:
+        if isinstance(member, Cell):
+            if self.auto_prefix:
+                member.update_parameters_name(f"{self._prefix}{name}.")
+        elif isinstance(member, Parameter):
+            if member.name == UNNAMED or (self._prefix and self.auto_prefix):
+                member.name = f"{self._prefix}{name}"
+        else:
+            for position, parameter in enumerate(member):
+                if parameter.name == UNNAMED:
+                    parameter.name = f"{self._prefix}{name}.{position}"
+
+    def update_parameters_name(self, prefix: str = "") -> None:
+        """Name each Parameter under this Cell after its attribute path, with `prefix` in front."""
+        for path, cell in self._cells_and_names("", set()):
+            cell._prefix = f"{prefix}{path}." if path else prefix
+        for path, parameter in self.parameters_and_names():
+            parameter.name = prefix + path
+
+    def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
+        if not isinstance(child_cell, Cell):
+            raise TypeError(f"A Cell's child must be a Cell, not {type(child_cell).__name__}.")
+        setattr(self, _member_name(child_name), child_cell)
+
+    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+        if not isinstance(param, Parameter):
+            raise TypeError(f"Expected a Parameter, not {type(param).__name__}.")
+        setattr(self, _member_name(param_name), param)
+
+    def name_cells(self) -> dict[str, Cell]:
+        """The children, by attribute name."""
+        return {name: value for name, value in self.__dict__.items() if isinstance(value, Cell)}
+
+    def cells(self) -> list[Cell]:
+        return list(self.name_cells().values())
+
+    def cells_and_names(self, name_prefix: str = "") -> Iterator[tuple[str, Cell]]:
+        """This Cell and all under it, each once, with their attribute paths."""
+        return iter(self._cells_and_names(name_prefix, set()))
+
+    def _cells_and_names(self, path: str, seen: set[int]) -> list[tuple[str, Cell]]:
+        if id(self) in seen:
+            return []
+        seen.add(id(self))
+        found = [(path, self)]
+        for name, child in self.name_cells().items():
+            found += child._cells_and_names(f"{path}.{name}" if path else name, seen)
+        return found
+
+    # ---------------------------------------------------------------- parameters
+
+    def parameters_and_names(
+        self, name_prefix: str = "", expand: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Each Parameter once, in the order of definition, with its attribute path."""
+        cells = self._cells_and_names(name_prefix, set()) if expand else [(name_prefix, self)]
+        paths: dict[Parameter, str] = {}
+        # One that is both an attribute and in a ParameterTuple, such as an optimizer's, goes by the attribute.
+        for path, cell in cells:
+            for name, value in cell.__dict__.items():
+                if isinstance(value, Parameter) and value not in paths:
+                    paths[value] = f"{path}.{name}" if path else name
+        found: dict[Parameter, str] = {}
+        for path, cell in cells:
+            for value in cell.__dict__.values():
+                for member in value if isinstance(value, ParameterTuple) else (value,):
+                    if isinstance(member, Parameter) and member not in found:
+                        own = member.name.removeprefix(cell._prefix)
+                        found[member] = paths.get(member) or (f"{path}.{own}" if path else own)
+        return iter([(path, parameter) for parameter, path in found.items()])
+
+    def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
+        return iter([parameter for _, parameter in self.parameters_and_names(expand=expand)])
+
+    def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
+
+    def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
+        return [parameter for parameter in self.get_parameters(recurse) if not parameter.requires_grad]
+
+    def parameters_dict(self, recurse: bool = True) -> dict[str, Parameter]:
+        """The Parameters by name. Two with one name are a ValueError."""
+        found: dict[str, Parameter] = {}
+        for parameter in self.get_parameters(recurse):
+            if found.setdefault(parameter.name, parameter) is not parameter:
+                raise ValueError(
+                    f"{type(self).__name__} has two Parameters that are named {parameter.name!r}."
+                )
+        return found
+
+    def init_parameters_data(self) -> None:
+        """Fill now the Parameters that would be filled on first use."""
+        for parameter in self.get_parameters():
+            parameter.init_data()
+
+    # ---------------------------------------------------------------- flags
+
+    def set_train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_train takes True or False, got {mode!r}.")
+        return self.add_flags_recursive(training=mode)
+
+    def set_grad(self, requires_grad: bool = True) -> Self:
+        """Only records the flag: every Cell can be differentiated, in either mode."""
+        self.requires_grad = requires_grad
+        return self
+
+    def add_flags(self, **flags: Any) -> Self:
+        """Set each flag as an attribute."""
+        if flags.get("fp16"):
+            raise NotImplementedError(
+                "Mixed precision is not available. Cast the inputs and Parameters instead."
+            )
+        for name, value in flags.items():
+            setattr(self, name, value)
+        return self
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        for _, cell in self.cells_and_names():
+            cell.add_flags(**flags)
+        return self
+
+    def extend_repr(self) -> str:
+        """What `print` shows between the brackets, before the children."""
+        return ""
+
+    def __repr__(self) -> str:
+        children = "".join(f"({name}): {child!r}\n" for name, child in self.name_cells().items())
+        inside = f"\n{textwrap.indent(children, '  ')}" if children else ""
+        return f"{type(self).__name__}<{self.extend_repr()}{inside}>"
+
+
+def _member_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"A member's name must be a str, not {type(name).__name__}.")
+    if not name or "." in name:
+        raise KeyError(f"A member's name cannot be empty or contain a dot, got {name!r}.")
+    return name

@@ -1,0 +1,1 @@
+"""What users apply to functions and Cells: compilation, gradients and reports."""

@@ -1,0 +1,145 @@
+"""The entry into compiled code, and `ms_function`."""
+
+from __future__ import annotations
+
+import functools
+import os
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphcell.context import GRAPH_MODE, _settings
+from graphcell.frontend import source
+from graphcell.frontend.dispatch import Program, current
+from graphcell.frontend.protocol import parsed_as
+from graphcell.ir.origin import is_own_file
+from graphcell.tensor.tensor import Tensor
+from graphcell.transforms import pipeline
+
+_FULL_TRACEBACKS = os.environ.get("GRAPHCELL_FULL_TRACEBACK") == "1"
+
+
+def invoked(self: Compilable, /, *args: Any, **kwargs: Any) -> Any:
+    return self._invoke(*args, **kwargs)
+
+
+class Compilable:
+    """An object whose call means `_invoke`, which is compiled in graph mode and run as it is otherwise."""
+
+    # A slot, so that copies, pickles and `vars` leave the compiled code out.
+    __slots__ = ("__dict__", "__weakref__", "_compiled")
+    _compiled: Program
+    _always_compiles = False
+    _strict = False
+
+    def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    @parsed_as(invoked)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if current.eager or not (self._always_compiles or _settings.mode == GRAPH_MODE):
+                return self._invoke(*args, **kwargs)
+            return self._call_compiled(args, kwargs)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+
+    def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._program().call(type(self), self, args, kwargs, self._strict)
+
+    def _program(self) -> Program:
+        try:
+            return object.__getattribute__(self, "_compiled")
+        except AttributeError:
+            object.__setattr__(self, "_compiled", new_program(getattr(self, "__name__", type(self).__name__)))
+            return self._compiled
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+
+def new_program(name: str) -> Program:
+    return Program(name, lambda capture: pipeline.build(capture))
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """Leave the user's frames in the traceback. A failed `assert` of graphcell's own keeps them all."""
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    own = [is_own_file(entry.tb_frame.f_code.co_filename) for entry in entries]
+    if _FULL_TRACEBACKS or (isinstance(error, AssertionError) and own[-1]):
+        return
+    kept = None
+    for entry, is_own in zip(reversed(entries), reversed(own)):
+        if not is_own:
+            kept = types.TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = kept
+
+
+class CompiledFunction(Compilable):
+    _always_compiles = True
+
+    def __init__(
+        self, function: Callable[..., Any], signature: Sequence[Tensor] | None, strict: bool
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        source.remember(function)
+        self._function, self._strict = function, strict
+        self._signature = signature and tuple((tensor.shape, tensor.dtype) for tensor in signature)
+
+    def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._signature:
+            given = tuple((arg.shape, arg.dtype) for arg in args if isinstance(arg, Tensor))
+            if given != self._signature:
+                raise ValueError(
+                    f"The input_signature asks for {self._signature}, but the call gives {given}."
+                )
+        return self._function(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """Like the function that it replaces, it is pickled by name and is its own copy."""
+        return getattr(self, "__qualname__", None) or (CompiledFunction, (self._function, None, self._strict))
+
+    def __repr__(self) -> str:
+        return f"<compiled {self._function!r}>"
+
+
+def ms_function(
+    fn: Callable[..., Any] | None = None,
+    obj: Any = None,
+    input_signature: Tensor | Sequence[Tensor] | None = None,
+    *,
+    strict: bool = False,
+) -> Any:
+    """Compile a function or a method, in either mode. Use it as a decorator, with or without arguments.
+
+    `obj` is bound as the first argument. The tensors among the arguments must have the shapes and dtypes
+    of `input_signature`. With `strict`, code that only Python can run raises `FallbackError`.
+    """
+    if fn is None:
+        return lambda fn: ms_function(fn, obj, input_signature, strict=strict)
+    signature = [input_signature] if isinstance(input_signature, Tensor) else input_signature
+    if not callable(fn) or isinstance(fn, type):
+        raise TypeError(f"ms_function compiles a function, a method or a Cell, not {fn!r}.")
+    if signature is not None and not all(isinstance(tensor, Tensor) for tensor in signature):
+        raise TypeError(
+            f"input_signature must be a Tensor or a sequence of Tensors, got {input_signature!r}."
+        )
+    if not isinstance(strict, bool):
+        raise TypeError(f"strict must be True or False, got {strict!r}.")
+    is_bound = obj is None or getattr(fn, "__self__", None) is obj
+    return CompiledFunction(fn if is_bound else types.MethodType(fn, obj), signature, strict)
+
+
+def jit(fn: Callable[..., Any] | None = None, input_signature: Any = None, *, strict: bool = False) -> Any:
+    """The 2.x name of `ms_function`. `jit.to_static` is a third."""
+    return ms_function(fn, None, input_signature, strict=strict)
+
+
+jit.to_static = jit  # type: ignore[attr-defined]

@@ -1,0 +1,134 @@
+"""Gradients of functions over flat lists of tensors. The same code runs eagerly and inside a trace."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphcell.frontend.errors import warn_at
+from graphcell.frontend.protocol import gradients, higher_order
+from graphcell.ir.autodiff import Tape
+from graphcell.ir.graph import close, open_region
+from graphcell.ir.origin import Origin, calling_line
+from graphcell.ir.primitive import state
+from graphcell.ir.primitives.control import custom_vjp
+from graphcell.ir.primitives.elementwise import cast, copy, stop_gradient
+from graphcell.ir.primitives.sources import full_like
+from graphcell.ir.primitives.views import broadcast_to, reshaped
+from graphcell.ir.values import Value
+from graphcell.tensor.tensor import Tensor
+
+Tensors = Sequence[Tensor]
+
+
+def _where() -> Origin:
+    return state.origin if state.origin.file else calling_line()
+
+
+def _fitted(given: Tensor, like: Value, what: str) -> Value:
+    value = given._value
+    if value.shape != like.shape and value.type.size != 1:
+        raise ValueError(f"{what} is {value.type}, but it belongs to a tensor of {like.type}.\n  {_where()}")
+    value = value if value.shape == like.shape else broadcast_to(reshaped(value, ()), like.shape)
+    return cast(value, like.dtype)
+
+
+@higher_order
+def differentiate(
+    forward: Callable[[list[Tensor]], tuple[Tensors, Tensors | None, Any]], inputs: Tensors, weights: Tensors
+) -> tuple[Any, list[Tensor], list[Tensor]]:
+    """`forward` gets stand-ins for `inputs`, and gives the outputs, their seeds (None for ones) and a payload.
+
+    The result is the payload, and the gradients of the inputs and of the weights.
+    """
+    tape = Tape()
+    watched = [weight._value for weight in weights]
+    for value in watched:
+        tape.watch(value)
+    gradients.depth += 1
+    try:
+        with tape.active():
+            # Stand-ins keep apart the uses of one tensor as two arguments, or as an argument and a global.
+            stand_ins = [Tensor._wrap(copy(tensor._value)) for tensor in inputs]
+            starts = [stand_in._value for stand_in in stand_ins]
+            for tensor, stand_in in zip(inputs, stand_ins):
+                stand_in._stop_gradient = tensor._stop_gradient
+                tape.watch(stand_in._value)
+            outputs, seeds, payload = forward(list(stand_ins))
+    except BaseException:
+        tape.release()
+        raise
+    finally:
+        gradients.depth -= 1
+        for tensor, stand_in, start in zip(inputs, stand_ins, starts):
+            if stand_in._value is not start:
+                tensor._write(stand_in._value)
+    try:
+        values = [output._value for output in outputs]
+        _warn_of_escapes(tape, values)
+        found = tape.gradients(values, _seeds(values, seeds), [*starts, *watched])
+    finally:
+        tape.release()
+    results = [Tensor._wrap(full_like(x, 0) if g is None else g) for x, g in zip([*starts, *watched], found)]
+    return payload, results[: len(inputs)], results[len(inputs) :]
+
+
+def _seeds(outputs: Sequence[Value], seeds: Tensors | None) -> list[Value | None]:
+    if seeds is None:
+        return [full_like(output, 1) if output.dtype.is_inexact else None for output in outputs]
+    if len(seeds) != len(outputs):
+        raise ValueError(f"sens has {len(seeds)} tensors, but the output has {len(outputs)}.\n  {_where()}")
+    return [_fitted(seed, output, "sens") for seed, output in zip(seeds, outputs)]
+
+
+def _warn_of_escapes(tape: Tape, outputs: Sequence[Value]) -> None:
+    for origin in dict.fromkeys(origin for value, origin in tape.escapes if value not in outputs):
+        if not _only_looks(origin):
+            message = (
+                f"No gradient flows through the Python or NumPy value that is taken from a tensor at {origin}"
+            )
+            warn_at(message, origin.file, origin.line)
+
+
+def _only_looks(origin: Origin) -> bool:
+    """Whether the line prints, logs or tests the value, so that it does not come back as data."""
+    line = linecache.getline(origin.file, origin.line).strip()
+    if line.startswith(("if ", "elif ", "while ")):
+        return line.endswith(":")
+    try:
+        return isinstance(ast.parse(line).body[0], ast.Assert) or line.startswith(("print(", "log"))
+    except (SyntaxError, IndexError):
+        return False
+
+
+@higher_order
+def detached(function: Callable[[list[Tensor]], Any], inputs: Tensors) -> Any:
+    """`function` on copies of `inputs` through which no gradient flows."""
+    return function([Tensor._wrap(stop_gradient(tensor._value)) for tensor in inputs])
+
+
+@higher_order
+def with_gradient(
+    backward: Callable[[list[Tensor], list[Tensor], list[Tensor]], Sequence[Tensor | None]],
+    inputs: Tensors,
+    outputs: Tensors,
+) -> list[Tensor]:
+    """`outputs`, whose gradient reaches `inputs` by `backward(inputs, outputs, cotangents)`."""
+    count = len(outputs)
+
+    def on_values(*values: Value) -> list[Value]:
+        tensors = [Tensor._wrap(copy(value)) for value in values]
+        found = backward(tensors[2 * count :], tensors[:count], tensors[count : 2 * count])
+        return [
+            full_like(x, 0) if g is None else _fitted(g, x, "A gradient from bprop")
+            for g, x in zip(found, values[2 * count :], strict=True)
+        ]
+
+    operands, rule = [tensor._value for tensor in (*outputs, *inputs)], on_values
+    if state.interpreter.symbolic:
+        region = open_region(on_values, [value.type for value in (*operands[:count], *operands)])
+        (rule,), captured = close([region])  # type: ignore[assignment]
+        operands += captured
+    return [Tensor._wrap(value) for value in custom_vjp(*operands, results=count, backward=rule)]

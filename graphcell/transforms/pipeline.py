@@ -1,0 +1,35 @@
+"""The passes between the frontend and a back end."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from typing import Any
+
+from graphcell.backend.executable import compile_graph
+from graphcell.context import _settings
+from graphcell.frontend.capture import Capture
+from graphcell.ir.graph import Graph
+from graphcell.ir.printer import format_graph
+from graphcell.ir.simplify import simplify
+from graphcell.ir.verifier import verify
+
+_VERIFY = os.environ.get("GRAPHCELL_VERIFY") == "1"
+_saved = itertools.count()
+
+
+def build(capture: Capture) -> Any:
+    """An executable for a captured graph. `capture.inputs` is empty for a graph that runs under a tape."""
+    graph = _inspected(simplify(_inspected(capture.graph, "parsed")), "simplified")
+    return compile_graph(graph, capture.updates)
+
+
+def _inspected(graph: Graph, stage: str) -> Graph:
+    if _VERIFY:
+        verify(graph)
+    if _settings.save_graphs:
+        os.makedirs(_settings.save_graphs_path, exist_ok=True)
+        name = f"{os.getpid()}_{next(_saved):04}_{stage}.ir"
+        with open(os.path.join(_settings.save_graphs_path, name), "w", encoding="utf-8") as file:
+            file.write(format_graph(graph) + "\n")
+    return graph
