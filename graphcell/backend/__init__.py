@@ -1,0 +1,7 @@
+"""Turns a graph into native code. `executable.compile_graph` is the way in.
+
+    graph --lowering--> schedule of fused kernels --coalescing, arena--> storage --cpu--> machine code
+
+`loops` is the form that kernels are written in, and `llvm` turns that form's expressions into LLVM IR.
+Only `cpu` knows the target.
+"""

@@ -1,0 +1,57 @@
+"""How a compiled kernel is called: kernel(slots, operands, begin, end, scratch).
+
+Argument k is at the address `slots[operands[k]]`. The kernel's work is cut into independent units, and a
+call does those in [begin, end). `scratch` belongs to the calling thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from graphcell.backend.arena import aligned
+from graphcell.backend.cpu.target import Target
+from graphcell.backend.llvm.evaluation import KernelBody
+from graphcell.backend.llvm.functions import Function
+from graphcell.backend.llvm.numbers import memory_type
+from graphcell.backend.llvm.pointers import Pointer
+from graphcell.backend.llvm.types import I64, POINTER, U8
+from graphcell.backend.loops.expressions import Buffer
+from graphcell.backend.loops.indices import Index
+from graphcell.backend.loops.kernels import Kernel
+
+# Below this much work, in additions, waking other threads costs more than it saves.
+PARALLEL_WORK = 1 << 17
+
+
+class CpuKernel(KernelBody):
+    def __init__(self, name: str, kernel: Kernel, target: Target) -> None:
+        function = Function(name, [POINTER, POINTER, I64, I64, POINTER])
+        slots, operands, self._begin, self._end, self._scratch = function.arguments
+        pointers = {}
+        for k, buffer in enumerate(kernel.arguments):
+            address = Pointer(slots, I64)[Pointer(operands, I64)[k]].to(POINTER)
+            pointers[buffer] = Pointer(address, memory_type(buffer.dtype), invariant=k < len(kernel.reads))
+        super().__init__(function, pointers)
+        self.target = target
+        self.units = 1
+        self.scratch_bytes = 0
+
+    def reserve(self, buffer: Buffer) -> Pointer:
+        """Place a buffer in the scratch memory."""
+        self.pointers[buffer] = (Pointer(self._scratch, U8) + self.scratch_bytes).of(
+            memory_type(buffer.dtype)
+        )
+        self.scratch_bytes += aligned(buffer.nbytes)
+        return self.pointers[buffer]
+
+    def parallel(self, extents: Sequence[int]) -> Iterator[list[Index]]:
+        """The outermost loops: each of their points is one unit."""
+        for extent in extents:
+            self.units *= extent
+        for unit in self.function.range(*((self._begin, self._end) if self.units > 1 else (0, 1))):
+            counters, inside = [], self.units
+            for extent in extents:
+                outermost, inside = inside == self.units, inside // extent
+                value = unit.binary("udiv", inside) if inside > 1 else unit
+                counters.append(self.counter(value if outermost else value.binary("urem", extent), extent))
+            yield counters

@@ -1,0 +1,119 @@
+"""Code for maps, reductions, row kernels, scans and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Set
+
+from graphcell.backend.cpu.convention import CpuKernel
+from graphcell.backend.cpu.nests import Nest, choose_nest, inner_points, outer_points, vectors
+from graphcell.backend.llvm import numbers
+from graphcell.backend.llvm.evaluation import Lanes, Point, combine, combine_lanes, power_of_two_above
+from graphcell.backend.llvm.numbers import Number
+from graphcell.backend.loops.expressions import Buffer, loads
+from graphcell.backend.loops.indices import Index
+from graphcell.backend.loops.kernels import Loops, Scatter, Stage, Store, identity
+
+_SCATTER_PIECE = 16  # vectors
+
+
+def run_stores(point: Point, stores: Iterable[Store], private: Set[Buffer]) -> None:
+    """All loads come first, because a result may share its storage with an operand."""
+    for store in stores:
+        point.held[store.buffer] = point.evaluate(store.value)
+    for store in stores:
+        if store.buffer not in private:
+            point.store(store.buffer, store.index, point.held[store.buffer])
+
+
+class _Accumulator:
+    def __init__(self, code: CpuKernel, store: Store, width: int) -> None:
+        assert store.reducer is not None
+        self.reducer, dtype = store.reducer, store.buffer.dtype
+        start = numbers.constant(code.function, dtype, identity(self.reducer, dtype))
+        self._variables = [code.function.variable(part.splat(width)) for part in numbers.parts(start)]
+
+    @property
+    def value(self) -> Number:
+        return numbers.from_parts([variable.value for variable in self._variables])
+
+    def add(self, point: Point, term: Number) -> None:
+        before = self.value
+        after = point.in_used_lanes(combine(self.reducer, before, term), before)
+        for variable, part in zip(self._variables, numbers.parts(after)):
+            variable.value = part
+
+
+def emit_loops(code: CpuKernel, kernel: Loops) -> None:
+    nest = choose_nest(kernel, code.target)
+    rows = _row_buffers(code, kernel, nest)
+    for outer, lanes in outer_points(code, nest, kernel):
+        once = code.at({kernel.outer: outer}, lanes)
+        for stage in kernel.stages:
+            if stage.sweeps:
+                _sweep(code, kernel, nest, stage, once, rows)
+            else:
+                run_stores(once, stage.stores, kernel.private)
+
+
+def _row_buffers(code: CpuKernel, kernel: Loops, nest: Nest) -> dict[Buffer, Buffer]:
+    """Scratch for one row of each private value that one sweep hands to a later one."""
+    size = kernel.inner.extent * (nest.width if nest.vector in nest.outer else 1)
+    rows, swept = {}, set()
+    for stage in (stage for stage in kernel.stages if stage.sweeps):
+        for load in loads(store.value for store in stage.stores):
+            if load.buffer in swept and load.buffer not in rows:
+                rows[load.buffer] = Buffer(load.dtype, size)
+                code.reserve(rows[load.buffer])
+        swept |= {store.buffer for store in stage.stores if store.reducer is None} & kernel.private
+    return rows
+
+
+def _sweep(
+    code: CpuKernel, kernel: Loops, nest: Nest, stage: Stage, once: Point, rows: dict[Buffer, Buffer]
+) -> None:
+    plain = [store for store in stage.stores if store.reducer is None]
+    totals = {store: _Accumulator(code, store, nest.width) for store in stage.stores if store.reducer}
+    needed = {load.buffer for load in loads(store.value for store in stage.stores)} - {
+        s.buffer for s in plain
+    }
+    in_row = kernel.inner.position * once.lanes.width + once.lanes.position
+    for inner, lanes in inner_points(code, nest, once.lanes):
+        point = code.at({**once.bindings, kernel.inner: inner}, lanes)
+        point.held = once.held | {b: point.load(row, in_row) for b, row in rows.items() if b in needed}
+        for store in stage.stores:
+            if store.reducer is None:
+                point.held[store.buffer] = point.evaluate(store.value)
+            else:
+                totals[store].add(point, point.evaluate(store.value))
+        run_stores(point, plain, kernel.private)
+        for store in stage.stores:
+            if store.running:
+                point.store(store.buffer, store.index, totals[store].value)
+            elif store.buffer in rows:
+                point.store(rows[store.buffer], in_row, point.held[store.buffer])
+    for store, total in totals.items():
+        if not store.running:
+            across_lanes = nest.vector in nest.inner
+            once.held[store.buffer] = (
+                combine_lanes(total.reducer, total.value) if across_lanes else total.value
+            )
+            if store.buffer not in kernel.private:
+                once.store(store.buffer, store.index, once.held[store.buffer])
+
+
+def emit_scatter(code: CpuKernel, kernel: Scatter) -> None:
+    store, extent = kernel.store, kernel.after.extent
+    width = min(code.target.lanes(store.buffer.dtype.itemsize), power_of_two_above(extent))
+    for before, piece in code.parallel([kernel.before.extent, -(-extent // (width * _SCATTER_PIECE))]):
+        for update in code.range(kernel.update.extent):
+            with code.function.if_(code.at({kernel.update: update}).real(kernel.valid)):
+                for after, lanes in vectors(code, extent, width, piece, _SCATTER_PIECE):
+                    _update(code, kernel, (before, update, after), lanes)
+
+
+def _update(code: CpuKernel, kernel: Scatter, positions: tuple[Index, ...], lanes: Lanes) -> None:
+    point, store = code.at(dict(zip(kernel.axes, positions)), lanes), kernel.store
+    value = point.evaluate(store.value)
+    if store.reducer is not None:
+        value = combine(store.reducer, point.load(store.buffer, store.index), value)
+    point.store(store.buffer, store.index, value)

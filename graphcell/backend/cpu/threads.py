@@ -1,0 +1,156 @@
+"""The thread pool, in generated code on pthreads.
+
+Each thread starts on its own share of a kernel's units, so it meets the same data from call to call, and then
+takes what is left of the others'. The caller waits only for workers that have joined in, so one that is
+asleep or has lost its core holds nothing up. A caller that finds the pool busy works alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from enum import IntEnum
+
+import numpy as np
+
+from graphcell.backend.cpu.records import WORD
+from graphcell.backend.cpu.target import Target
+from graphcell.backend.llvm.functions import Function
+from graphcell.backend.llvm.pointers import Pointer
+from graphcell.backend.llvm.types import I32, I64
+from graphcell.backend.llvm.values import Value, larger, smaller
+
+_LINE = 16  # words: fields that different threads write lie this far apart
+_SPINS = 64  # between two offers of the core to other threads
+_IDLE_ROUNDS = 200  # of spinning, before a worker sleeps; some hundreds of microseconds
+_GRABS_PER_SHARE = 4
+
+
+class _Pool(IntEnum):
+    # The job, which the owner writes before it opens the gate.
+    KERNEL = 0
+    SLOTS = 1
+    OPERANDS = 2
+    UNITS = 3
+    SCRATCH = 4
+    SCRATCH_BYTES = 5
+    GATE = 6  # counts up: odd while workers may join
+    INSIDE = _LINE  # workers past the gate
+    OWNED = 2 * _LINE
+    STARTED = 2 * _LINE + 1
+    SLEEPERS = 2 * _LINE + 2
+    MUTEX = 3 * _LINE
+    CONDITION = 4 * _LINE
+    CURSORS = 5 * _LINE  # the next unit of each thread's share, a line apart
+
+
+class ThreadPool:
+    """Workers start with the first shared kernel and last as long as the process. So must this object."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        libc = ctypes.CDLL(None)
+        libc.calloc.restype = ctypes.c_void_p
+        size = _Pool.CURSORS + _LINE * target.threads
+        # Not Python's memory: a worker may still look at it while the interpreter shuts down.
+        self.address = -(-libc.calloc(size + _LINE, WORD) // (_LINE * WORD)) * _LINE * WORD
+        memory = np.ctypeslib.as_array((ctypes.c_int64 * size).from_address(self.address))
+        os.register_at_fork(after_in_child=lambda: memory.fill(0))  # a child has none of the workers
+
+    def functions(self) -> list[Function]:
+        return [self._work(), self._worker(), self._share()]
+
+    def _field(self, function: Function, field: int) -> Value:
+        return function.as_value(self.address + WORD * field)
+
+    def _pause(self, function: Function) -> None:
+        if self.target.is_x86:
+            function.call("llvm.x86.sse2.pause")
+
+    def _share_start(self, units: Value, thread: Value) -> Value:
+        return (units * thread).binary("udiv", self.target.threads)
+
+    def _work(self) -> Function:
+        """work(thread): do units of the present job until none is left."""
+        function, threads = Function("work", [I64]), self.target.threads
+        (thread,), pool = function.arguments, Pointer.to(self._field(function, 0))
+        units = pool[_Pool.UNITS]
+        scratch = pool[_Pool.SCRATCH] + thread * pool[_Pool.SCRATCH_BYTES]
+        grab = larger(units.binary("udiv", threads * _GRABS_PER_SHARE), 1)
+        for turn in function.range(0, threads):
+            owner = (thread + turn).binary("urem", threads)
+            cursor, end = pool + _Pool.CURSORS + owner * _LINE, self._share_start(units, owner + 1)
+            with function.while_(lambda: cursor.atomic_load() < end):  # noqa: B023
+                begin = cursor.atomic("add", grab)
+                with function.if_(begin < end):
+                    stop = smaller(begin + grab, end)
+                    function.call(
+                        pool[_Pool.KERNEL], pool[_Pool.SLOTS], pool[_Pool.OPERANDS], begin, stop, scratch
+                    )
+        return function
+
+    def _worker(self) -> Function:
+        function = Function("worker", [I64], I64)
+        (thread,), pool = function.arguments, Pointer.to(self._field(function, 0))
+        gate, mutex = pool + _Pool.GATE, self._field(function, _Pool.MUTEX)
+        seen, idle = function.variable(0), function.variable(0)
+        with function.while_(lambda: thread > 0):
+            now = gate.atomic_load()
+            with function.if_(now != seen.value):
+                seen.value, idle.value = now, 0
+                with function.if_((now & 1) == 1):
+                    (pool + _Pool.INSIDE).atomic("add", 1)
+                    with function.if_(gate.atomic_load() == now):
+                        function.call("work", thread)
+                    (pool + _Pool.INSIDE).atomic("sub", 1)
+            self._pause(function)
+            idle.value += 1
+            with function.if_(idle.value.binary("urem", _SPINS) == 0):
+                function.call("sched_yield", result=I32)
+            with function.if_(idle.value > _SPINS * _IDLE_ROUNDS):
+                function.call("pthread_mutex_lock", mutex, result=I32)
+                (pool + _Pool.SLEEPERS).atomic("add", 1)
+                with function.if_(gate.atomic_load() == now):
+                    function.call(
+                        "pthread_cond_wait", self._field(function, _Pool.CONDITION), mutex, result=I32
+                    )
+                function.call("pthread_mutex_unlock", mutex, result=I32)
+        function.return_(0)
+        return function
+
+    def _share(self) -> Function:
+        """share(kernel, slots, operands, units, scratch, scratch_bytes): run a kernel on all threads."""
+        function = Function("share", [I64] * 6)
+        kernel, slots, operands, units, scratch, _ = function.arguments
+        pool = Pointer.to(self._field(function, 0))
+        mutex, condition = self._field(function, _Pool.MUTEX), self._field(function, _Pool.CONDITION)
+        with function.if_((pool + _Pool.OWNED).atomic("xchg", 1) == 1):
+            function.call(kernel, slots, operands, 0, units, scratch)
+            function.return_()
+        with function.if_(pool[_Pool.STARTED] == 0):
+            pool[_Pool.STARTED] = 1
+            function.call("pthread_mutex_init", mutex, 0, result=I32)
+            function.call("pthread_cond_init", condition, 0, result=I32)
+            handle = function.allocate(I64)
+            for thread in function.range(1, self.target.threads):  # if one cannot start, others do its share
+                function.call("pthread_create", handle, 0, function.address_of("worker"), thread, result=I32)
+        for field, value in enumerate(function.arguments):
+            pool[field] = value
+        for thread in function.range(0, self.target.threads):
+            pool[thread * _LINE + _Pool.CURSORS] = self._share_start(units, thread)
+        (pool + _Pool.GATE).atomic("add", 1)
+        with function.if_((pool + _Pool.SLEEPERS).atomic_load() > 0):
+            function.call("pthread_mutex_lock", mutex, result=I32)
+            (pool + _Pool.SLEEPERS).atomic("xchg", 0)
+            function.call("pthread_cond_broadcast", condition, result=I32)
+            function.call("pthread_mutex_unlock", mutex, result=I32)
+        function.call("work", 0)
+        (pool + _Pool.GATE).atomic("add", 1)
+        waited = function.variable(0)
+        with function.while_(lambda: (pool + _Pool.INSIDE).atomic_load() > 0):
+            self._pause(function)
+            waited.value += 1
+            with function.if_(waited.value.binary("urem", _SPINS) == 0):
+                function.call("sched_yield", result=I32)
+        (pool + _Pool.OWNED).atomic("xchg", 0)
+        return function

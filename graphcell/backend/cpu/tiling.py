@@ -1,0 +1,171 @@
+"""Chooses the register tile and the cache blocks of a contraction, by a rough count of cycles.
+
+The depth is cut in the same way for any number of threads, so every sum is added up in the same order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from graphcell.backend.cpu.convention import PARALLEL_WORK
+from graphcell.backend.cpu.target import Target
+from graphcell.backend.llvm.evaluation import power_of_two_above
+from graphcell.backend.loops.expressions import Expr, Load, indices_of, loads, walk
+from graphcell.backend.loops.indices import Axis, split_extents
+from graphcell.backend.loops.kernels import Contraction
+
+_MOST_ROWS = 12  # each may need an address register
+_TILES_PER_STRIP = 8  # when the left operand is packed
+
+
+class Right(Enum):
+    """How the tile gets its right operand. The value is the cost of packing one vector, in cycles."""
+
+    DIRECT = 0  # vectors of columns, where they lie
+    DOT = 0.1  # vectors along the depth, where they lie: the tile holds dot products, lane by lane
+    COPIED = 4
+    TRANSPOSED = 8
+    GATHERED = 20
+
+
+@dataclass(frozen=True)
+class Tiling:
+    right: Right
+    packs_left: bool
+    width: int  # lanes
+    rows: int  # of the tile
+    columns: int
+    # The depth is `depth_parts` nested. A block holds `depth_step` of part `depth_level` and all inside it.
+    depth_parts: tuple[int, ...] = ()
+    depth_level: int = 0
+    depth_step: int = 0
+    panels: int = 1  # tiles across one unit of work
+    strips: int = 1  # down one unit of work
+
+    @property
+    def tiles_per_strip(self) -> int:
+        return _TILES_PER_STRIP if self.packs_left else 1
+
+    @property
+    def block_depth(self) -> int:
+        return self.depth_step * math.prod(self.depth_parts[self.depth_level + 1 :])
+
+    @property
+    def packs_right(self) -> bool:
+        return self.right not in (Right.DIRECT, Right.DOT)
+
+
+def count(total: int, size: int) -> int:
+    """How many parts of `size` cover `total`."""
+    return -(-total // size)
+
+
+def _is_contiguous(expr: Expr, axis: Axis, width: int) -> bool:
+    """Whether each aligned run of `width` steps along `axis` loads adjacent elements, or one element."""
+    lane = Axis("lane", width)
+    aligned = {axis: Axis("vector", count(axis.extent, width)).position * width + lane.position}
+    return all(load.index.substitute(aligned).stride(lane) in (0, 1) for load in loads([expr]))
+
+
+def choose_tiling(kernel: Contraction, target: Target) -> Tiling:
+    tile = min(_tiles(kernel, target), key=lambda tile: _cycles(kernel, tile, target))
+    return _with_units(kernel, _with_depth_blocks(kernel, tile), target)
+
+
+def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
+    left, right, (_, row, column, depth) = kernel.left, kernel.right, kernel.axes
+    lanes = target.lanes(left.dtype.itemsize)
+    width = max(2, min(lanes, power_of_two_above(column.extent)))
+    spare = target.registers - (1 if "fma" in target.features or not target.is_x86 else 2)
+    if isinstance(right, Load) and depth.extent % lanes == 0:
+        if all(_is_contiguous(x, depth, lanes) and depth in x.index.atoms() for x in (left, right)):
+            for columns in (2, 4):
+                for rows in range(1, min(row.extent, spare // columns - 1, 6) + 1):
+                    yield Tiling(Right.DOT, False, lanes, rows, columns)
+
+    if _is_contiguous(right, column, width):
+        packing = Right.COPIED
+    else:
+        along_depth = all(load.index.stride(depth) in (0, 1) for load in loads([right]))
+        packing = Right.TRANSPOSED if along_depth else Right.GATHERED
+    may_be_direct = packing is Right.COPIED and isinstance(right, Load) and column.extent % width == 0
+    is_small = column.extent * depth.extent * left.dtype.itemsize <= 32 << 10
+    far_apart = not _is_contiguous(left, depth, 2) and left.index.stride(row) == 1 and row.extent > 32
+    for vectors in range(1, min(count(column.extent, width), 6) + 1):
+        for rows in range(1, min(row.extent, spare // vectors - 1, _MOST_ROWS) + 1):
+            direct = may_be_direct and (count(row.extent, rows) <= 6 or is_small)
+            packs_left = far_apart and column.extent > vectors * width
+            yield Tiling(Right.DIRECT if direct else packing, packs_left, width, rows, vectors * width)
+
+
+def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
+    _, rows, columns, depth = (axis.extent for axis in kernel.axes)
+    is_dot = tile.right is Right.DOT
+    vectors = tile.columns if is_dot else tile.columns // tile.width
+    products, loaded = tile.rows * vectors, tile.rows + vectors
+    # Two multiply-adds and two loads a cycle, four instructions in all, and a latency of four. The right
+    # operand streams from the second-level cache.
+    step = max(products / 2, loaded / 2, (products + loaded + 3) / 4, 4, vectors * target.vector_bytes / 28)
+    step += loaded / 8
+    per_tile = step * depth / tile.width + 4 * products if is_dot else step * depth + 2 * products
+    packing = tile.right.value * depth * count(columns, tile.columns) * vectors * tile.packs_right
+    return count(rows, tile.rows) * count(columns, tile.columns) * (per_tile + 20) + packing
+
+
+def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
+    indices = [index for expr in walk([kernel.left, kernel.right]) for index in indices_of(expr)]
+    parts = split_extents(kernel.depth, indices)
+    most = 512 if tile.packs_left else 4096 // kernel.left.dtype.itemsize
+    if tile.right is Right.DOT:
+        if parts[-1] % tile.width:
+            parts = (kernel.depth.extent,)
+        parts, most = (*parts[:-1], parts[-1] // tile.width, tile.width), 4096
+    elif isinstance(kernel.right, Load) and tile.right is Right.DIRECT:
+        if (kernel.right.index.stride(kernel.depth) or 0) >= 1024:
+            most = 16  # each step is in another page, and a core can prefetch in only so many at once
+    level = next(level for level in range(len(parts)) if math.prod(parts[level + 1 :]) <= most)
+    fitting = most // math.prod(parts[level + 1 :])
+    step = count(parts[level], count(parts[level], fitting))
+    return replace(tile, depth_parts=parts, depth_level=level, depth_step=step)
+
+
+def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
+    """Each unit packs its own columns and reads its own rows, so small units repeat that work."""
+    batch, rows, columns, depth = (axis.extent for axis in kernel.axes)
+    itemsize, strip_rows = kernel.left.dtype.itemsize, tile.rows * tile.tiles_per_strip
+    all_strips, all_panels = count(rows, strip_rows), count(columns, tile.columns)
+    threads = target.threads if kernel.work >= PARALLEL_WORK else 1
+    together = max(1, tile.width // tile.columns)  # the epilogue works in whole vectors
+
+    def fits(strips: int, panels: int) -> bool:
+        sums = strip_rows * (strips if tile.block_depth < depth else 1)
+        return (tile.block_depth + sums) * panels * tile.columns * itemsize <= target.cache_bytes * 5 // 8
+
+    def cycles(unit: tuple[int, int]) -> float:
+        strips, panels = unit
+        units = batch * count(all_strips, strips) * count(all_panels, panels)
+        height, vectors = min(strips * strip_rows, rows), panels * tile.columns / tile.width
+        reading = height / tile.width * (12 if tile.packs_left else 4)
+        per_unit = depth * (height * vectors / 2 + max(tile.right.value, 1) * vectors + reading) + 200
+        return (count(units, threads) + 0.25 * (threads > 1)) * per_unit  # smaller units balance better
+
+    candidates = [
+        (strips, panels * together)
+        for strips in _part_sizes(all_strips)
+        for panels in _part_sizes(count(all_panels, together))
+        if fits(strips, panels * together)
+    ]
+    strips, panels = min(candidates, key=cycles, default=(1, together))
+    return replace(tile, strips=strips, panels=panels)
+
+
+def _part_sizes(total: int) -> list[int]:
+    """Sizes that cut `total` into nearly equal parts."""
+    numbers = [
+        *range(1, 17),
+        *(factor << shift for shift in range(3, total.bit_length()) for factor in (2, 3)),
+    ]
+    return sorted({count(total, number) for number in numbers} | {1}, reverse=True)

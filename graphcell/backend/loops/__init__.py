@@ -1,0 +1,1 @@
+"""The loop form that every target compiles: index arithmetic, expressions for one element, and kernels."""
