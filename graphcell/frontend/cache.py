@@ -17,8 +17,8 @@ _WARN_AFTER = 8
 class Site:
     """A function's entry, or one statement of a function that is split."""
 
-    def __init__(self, name: str, warned: set[str]) -> None:
-        self.name = name
+    def __init__(self, name: str | None, warned: set[str]) -> None:
+        self.name = name  # None in graphcell's own code, where one statement serves many of the user's
         self.segments: list[
             Segment
         ] = []  # most recently used first; replaced, never changed, for threads' sake
@@ -38,10 +38,10 @@ class Site:
         self.promote(segment)
         if reason is not None:
             self.reasons = [*self.reasons, reason][-MOST_SEGMENTS:]
-        if self.compilations > _WARN_AFTER and not self._warned:
+        if self.name and self.compilations > _WARN_AFTER and not self._warned:
             self._warned.add(self.name)
             origin = calling_line()
-            message = f"`{self.name}` keeps recompiling ({self.compilations} times so far), most lately because {reason}."
+            message = f"`{self.name}` keeps recompiling, most lately because {reason}."
             warn_at(message, origin.file, origin.line)
         return segment
 

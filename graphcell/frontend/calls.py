@@ -23,11 +23,10 @@ from graphcell.frontend import (
     statements,
     static,
 )
-from graphcell.frontend.errors import Raised, Unsupported, warn_at
+from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.guards import is_constant
 from graphcell.frontend.scopes import Scope
-from graphcell.frontend.source import scope_of
-from graphcell.frontend.static import Kwargs, name_of
+from graphcell.frontend.source import scope_of, warn_of_missing
 from graphcell.frontend.trace import Frame, Trace
 from graphcell.frontend.values import ABSENT, Closure, Method, OneOf, Outside, Partial
 from graphcell.ir.autodiff import Tape
@@ -37,6 +36,7 @@ from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.primitive import Primitive
 
 Args = Sequence[Any]
+Kwargs = dict[str, Any]
 
 
 def call_own(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +84,7 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
     if purity.is_operator(callee):
         if args and isinstance(args[0], Outside) and isinstance(args[0].real, Primitive):
             if callee.__name__ not in ("__call__", "attrs"):
-                raise Unsupported(f"`{name_of(callee)}` changes an operator from outside")
+                raise Unsupported(f"`{static.name_of(callee)}` changes an operator from outside")
         return static.apply_operator(trace, callee, args, kwargs)
     if owner is not None and args:
         if owner in containers.TYPES and issubclass(attributes.type_of(args[0]), owner):
@@ -97,7 +97,7 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
             return static.attempt(callee, args[0], *lists, **kwargs)
     if not purity.is_pure(callee, args, kwargs):
         raise Unsupported(
-            f"`{name_of(callee)}` is neither Python code that can be parsed nor known to be pure"
+            f"`{static.name_of(callee)}` is neither Python code that can be parsed nor known to be pure"
         )
     return static.fold(trace, callee, args, kwargs) if kwargs else operators.on_numbers(trace, callee, *args)
 
@@ -127,10 +127,7 @@ def _call_function(trace: Trace, function: Outside, args: Args, kwargs: Kwargs) 
         if args and dataclasses.is_dataclass(attributes.type_of(args[0])) and is_generated(real):
             return _dataclass_method(trace, real.__name__, args, kwargs)
         if not is_generated(real) and not purity.is_foreign(real):
-            message = (
-                f"The source of `{real.__qualname__}` cannot be found, or has changed, so it runs eagerly."
-            )
-            warn_at(message, real.__code__.co_filename, real.__code__.co_firstlineno)
+            warn_of_missing(real.__code__)
         raise Unsupported(f"the source of `{real.__qualname__}` is not available")
 
     def default(name: str) -> Any:

@@ -64,10 +64,7 @@ class Stopped:
 
     @property
     def fallback(self) -> Fallback:
-        if self.stop.fallback is not None:
-            return self.stop.fallback
-        origin = calling_line()
-        return Fallback(origin.file, origin.line, str(origin).partition(":  ")[2], self.stop.reason)
+        return self.stop.fallback or Fallback.at(calling_line(), self.stop.reason)
 
 
 Evaluate = Callable[[Trace, bool], Epilogue]

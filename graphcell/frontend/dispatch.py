@@ -20,6 +20,7 @@ from graphcell.frontend.segment import IN_PYTHON, Build, Segment
 from graphcell.frontend.source import scope_of
 from graphcell.frontend.splitting import SplitFunction, split
 from graphcell.frontend.values import Exit
+from graphcell.ir.origin import calling_line, is_own_file
 
 # A statement that has been compiled this often, say for shapes that depend on data, stays in Python.
 _MOST_STATEMENT_COMPILATIONS = 12
@@ -55,7 +56,8 @@ def setting(**values: Any) -> Iterator[None]:
 
 def _record(site: Site, used: Segment) -> None:
     if (recording := current.recording) is not None:
-        recording.sites[site] = None
+        if site.name is not None:
+            recording.sites[site] = None
         if used.graph is not None:
             recording.segments.append(used)
 
@@ -76,13 +78,16 @@ class Program:
         self._sites: dict[Any, Site] = {}
         self._warned: set[str] = set()
 
-    def site(self, place: Any) -> Site:
+    def site(self, place: Any, function: Any = None) -> Site:
+        """`function` is the one that `place` is in, unless that is the entry."""
         key = place, _settings.version, protocol.gradients.depth > 0
         found = self._sites.get(key)
         if found is None:
             if len(self._sites) >= _MOST_SITES or any(other[1] != key[1] for other in list(self._sites)[:1]):
                 self._sites = {}
-            found = self._sites.setdefault(key, Site(self._name, self._warned))
+            name = self._name if function is None else function.__qualname__
+            is_own = function is not None and is_own_file(function.__code__.co_filename)
+            found = self._sites.setdefault(key, Site(None if is_own else name, self._warned))
         return found
 
     def run(
@@ -99,7 +104,9 @@ class Program:
             else:
                 if (used := make()) is None:
                     return None, IN_PYTHON
-                if (result := used.run(*arguments)) is MISS:  # another thread changed what it read
+                if (result := used.run(*arguments)) is MISS:
+                    reason = f"it no longer holds that {used.prologue.first_failure(*arguments)}, right after compiling"
+                    _fall_back(Fallback.at(calling_line(), reason), strict=False)
                     return None, IN_PYTHON
         except CheckFailed as failure:
             result = failure
@@ -117,10 +124,9 @@ class Program:
         return segment.compiled(found, self._build, protocol.is_taking_gradient())
 
     def call(
-        self, place: Any, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], strict: bool
+        self, site: Site, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], strict: bool
     ) -> Any:
-        """`callee(*args, **kwargs)`. Calls that have the same `place` share their segments."""
-        site, arguments = self.site(place), (callee, args, kwargs)
+        arguments = callee, args, kwargs
 
         def make() -> Segment:
             return site.add(lambda: self.finish(self.parse(site, capture.whole_call(*arguments))), arguments)
@@ -163,13 +169,14 @@ class Program:
         scope = scope_of(function)
         if scope is None or scope.is_generator or purity.is_foreign(function):
             return callee
-        return lambda *args, **kwargs: self.call(scope, callee, args, kwargs, strict=False)
+        return lambda *args, **kwargs: self.call(
+            self.site(scope, function), callee, args, kwargs, strict=False
+        )
 
 
 def _failed_check(failure: CheckFailed) -> Fallback:
-    origin = failure.node.origin
     reason = f"the graph stopped ({failure.node.params['message']}), and Python ran the call instead"
-    return Fallback(origin.file, origin.line, str(origin).partition(":  ")[2], reason)
+    return Fallback.at(failure.node.origin, reason)
 
 
 class _Activation:
@@ -185,7 +192,7 @@ class _Activation:
     def run(self, number: int) -> int:
         """Run from this statement on. Gives the one that Python has to run, or how the block ended."""
         while number not in self._to_repeat:
-            site = self._program.site((self._pieces, number))
+            site = self._program.site((self._pieces, number), self._arguments[0])
             used, result = self._program.run(
                 site, self._arguments, functools.partial(self._compile, site, number)
             )

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import linecache
 import warnings
 from dataclasses import dataclass
+
+from graphcell.ir.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,10 @@ class Fallback:
     line: int
     source: str
     reason: str
+
+    @classmethod
+    def at(cls, origin: Origin, reason: str) -> Fallback:
+        return cls(origin.file, origin.line, linecache.getline(origin.file, origin.line).strip(), reason)
 
     def __str__(self) -> str:
         return f"{self.reason}\n  {self.file}:{self.line}:  {self.source}"

@@ -186,7 +186,8 @@ def _at_compile_time(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> 
             copy.copy(leaf) if static.is_static(leaf) else trace.world.constant(leaf, "a constexpr's result")
         )
 
-    return static.mapped(trace, copy.copy(_eagerly(function, *args, **kwargs)), constant)
+    result = _eagerly(function, *args, **kwargs)
+    return static.mapped(trace, list(result) if type(result) is list else result, constant)
 
 
 _intrinsic(protocol.is_taking_gradient)(lambda trace: protocol.is_taking_gradient())

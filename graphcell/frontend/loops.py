@@ -11,7 +11,7 @@ from graphcell.frontend import containers, control, exits, expressions, numbers,
 from graphcell.frontend.control import Condition
 from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.trace import EXIT, Frame, Trace
-from graphcell.frontend.values import ABSENT, DEAD, Exit, Host, Iter, Number
+from graphcell.frontend.values import ABSENT, DEAD, Exit, Host, Iter, Line, Number
 from graphcell.ir.values import Value
 
 # A static loop with more iterations than this becomes a loop of the graph, if its body allows.
@@ -115,7 +115,10 @@ def _run_indexed(trace: Trace, frame: Frame, node: ast.For, count: Any, item: Ca
         counter = f"$index{id(node)}"
 
         def step() -> Condition:
-            position = frame.locals[counter]
+            index = frame.locals[counter].value
+            position = Number(
+                index, Line(index, limits=(first, count - 1) if isinstance(count, int) else None)
+            )
             _run_body(trace, frame, node, lambda: item(position))
             frame.locals[counter] = following = Number(position.value + 1)
             more = following.value < numbers.as_value(count)

@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from graphcell.frontend.errors import NeedsValue
-from graphcell.frontend.values import NUMBER_DTYPES, Host, Number, number_type
+from graphcell.frontend.values import NUMBER_DTYPES, Host, Line, Number, number_type
 from graphcell.ir import dtypes
 from graphcell.ir.primitives import elementwise as e
 from graphcell.ir.primitives.effects import check
@@ -162,7 +163,21 @@ def apply(function: Any, *operands: Any) -> Number:
         raise NeedsValue
     if function is operator.pow and not isinstance(operands[1], Host | Number) and operands[1] < 0:
         values = [to_float(value) for value in values]
-    return Number(table[function](*values))
+    return Number(table[function](*values), _line(function, *operands))
+
+
+def _line(function: Any, a: Any, b: Any) -> Line | None:
+    if type(a) is int and function in (operator.add, operator.mul):
+        a, b = b, a
+    if not (isinstance(a, Number) and a.python_type is int and type(b) is int):
+        return None
+    if function is operator.mul:
+        return replace(a.line, slope=a.line.slope * b, offset=a.line.offset * b)
+    return (
+        replace(a.line, offset=function(a.line.offset, b))
+        if function in (operator.add, operator.sub)
+        else None
+    )
 
 
 def _unary(function: Any, x: Value) -> Value:

@@ -17,12 +17,14 @@ from graphcell.frontend import (
     prelude,
     static,
     text,
+    windows,
 )
 from graphcell.frontend.control import Condition
 from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     ABSENT,
+    LOST_BASE,
     Address,
     Compound,
     Host,
@@ -192,7 +194,11 @@ def get_item(trace: Trace, value: Any, index: Any) -> Any:
     if _is_object(trace, value):
         return _required(trace, value, "getitem", index)
     if isinstance(value, Box):
-        return static.apply_operator(trace, operator.getitem, [value, index])
+        positions = windows.with_positions(trace, value, index)
+        result = static.apply_operator(trace, operator.getitem, [value, positions])
+        if positions is not index:
+            result._base = LOST_BASE
+        return result
     if isinstance(index, Number) and attributes.type_of(value) is np.ndarray and not trace.rolling:
         raise Unsupported("a NumPy array is indexed by a number that the graph computes")
     return static.fold(trace, operator.getitem, [value, index])
@@ -204,6 +210,7 @@ def set_item(trace: Trace, target: Any, index: Any, value: Any) -> None:
             trace, (target, index), lambda target, index: set_item(trace, target, index, value)
         )
     elif isinstance(target, Box):
+        index = windows.with_positions(trace, target, index)
         control.split(
             trace, value, lambda new: static.apply_operator(trace, operator.setitem, [target, index, new])
         )

@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from graphcell.frontend.errors import warn_at
 from graphcell.frontend.scopes import Function, Scope
 
 # The texts that each file has had. One that is edited after import no longer matches its functions.
 _texts: dict[str, list[str]] = {}
 _MOST_TEXTS = 4
 _scopes: dict[int, Scope | None] = {}
+_warned: set[int] = set()
 
 
 def remember(function: Any) -> None:
@@ -46,6 +48,14 @@ def scope_of(function: Any) -> Scope | None:
         _scopes[id(code)] = next((Scope(node) for node in found if node is not None), None)
         weakref.finalize(code, _scopes.pop, id(code), None)
     return _scopes[id(code)]
+
+
+def warn_of_missing(code: CodeType) -> None:
+    if id(code) not in _warned:
+        _warned.add(id(code))
+        weakref.finalize(code, _warned.discard, id(code))
+        message = f"The source of `{code.co_qualname}` cannot be found, or has changed, so it runs eagerly."
+        warn_at(message, code.co_filename, code.co_firstlineno)
 
 
 def _find(code: CodeType, text: str) -> Function | None:

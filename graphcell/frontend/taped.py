@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphcell.ir.autodiff import pull_back
-from graphcell.ir.graph import Graph, trace
+from graphcell.ir.autodiff import Tape, active_tapes, pull_back
+from graphcell.ir.graph import Graph, replay, trace
 from graphcell.ir.primitive import Cotangents, Primitive, Step
+from graphcell.ir.primitives.elementwise import stop_gradient
 from graphcell.ir.values import Value
 
 Compile = Callable[[Graph], Any]
@@ -16,10 +18,30 @@ Compile = Callable[[Graph], Any]
 class TapedGraph:
     def __init__(self, graph: Graph, compile_graph: Compile) -> None:
         self.graph, self.executable, self._compile = graph, compile_graph(graph), compile_graph
+        self._varied_by_input: dict[tuple[bool, ...], list[bool]] = {}
         self._backward: dict[Any, tuple[TapedGraph, list[int]]] = {}
 
     def __call__(self, *values: Value) -> Sequence[Value]:
-        return _call(*values, callee=self)
+        tapes = active_tapes()
+        varied = self._varied(tuple(any(value in tape.tracked for tape in tapes) for value in values))
+        results = _call(*values, callee=self)
+        return [result if is_varied else stop_gradient(result) for result, is_varied in zip(results, varied)]
+
+    def _varied(self, tracked: tuple[bool, ...]) -> list[bool]:
+        """Which results have a gradient at all, so that Python may read the others without a warning."""
+        if tracked not in self._varied_by_input:
+
+            def probe(*inputs: Value) -> list[Value]:
+                tape = Tape()
+                for value in itertools.compress(inputs, tracked):
+                    tape.watch(value)
+                with tape.active():
+                    results = replay(self.graph, inputs)
+                self._varied_by_input[tracked] = [result in tape.tracked for result in results]
+                return []
+
+            trace(probe, self.graph.input_types)
+        return self._varied_by_input[tracked]
 
     def backward(self, needed: tuple[bool, ...], seeded: tuple[bool, ...]) -> tuple[TapedGraph, list[int]]:
         """A graph from the inputs and the given cotangents, and the inputs whose cotangents it returns."""

@@ -13,8 +13,8 @@ from graphcell.frontend.outside import History, World
 from graphcell.frontend.scopes import Names, Scope
 from graphcell.frontend.values import ABSENT, DEAD, Exit, Outside, Overlay
 from graphcell.ir.graph import Builder
-from graphcell.ir.origin import Origin, at, is_own_file
-from graphcell.ir.primitive import state
+from graphcell.ir.origin import Origin, is_own_file
+from graphcell.ir.primitive import at, state
 from graphcell.ir.values import Value, Var
 
 # Recursion on a tensor's value would nest branches for ever.

@@ -56,11 +56,25 @@ class Symbolic:
     __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
+@dataclass(frozen=True, eq=False)
+class Line:
+    """An int as `slope * base + offset`. `limits` are the least and the greatest base, if they are known."""
+
+    base: Value
+    slope: int = 1
+    offset: int = 0
+    limits: tuple[int, int] | None = None
+
+    @property
+    def extent(self) -> list[int] | None:
+        return None if self.limits is None else sorted(self.slope * end + self.offset for end in self.limits)
+
+
 class Number(Symbolic, Scalar):
     """A Python bool, int or float that the graph computes."""
 
-    def __init__(self, value: Value) -> None:
-        self._value = value
+    def __init__(self, value: Value, line: Line | None = None) -> None:
+        self._value, self.line = value, line or Line(value)
         self.python_type = next(cls for cls, dtype in NUMBER_DTYPES.items() if dtype is value.dtype)
 
     @property

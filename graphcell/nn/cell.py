@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from graphcell.frontend import source
-from graphcell.frontend.protocol import Scoped, is_taking_gradient, parsed_as
+from graphcell.frontend.protocol import Scoped, is_taking_gradient
 from graphcell.nn.parallel_cell import ParallelCell
 from graphcell.tensor.parameter import UNNAMED, Parameter, ParameterTuple
 from graphcell.tensor.tensor import Tensor
-from graphcell.transforms.compiled import Compilable, invoked
+from graphcell.transforms.compiled import Compilable
 from graphcell.transforms.gradients import call_with_bprop
 
 
@@ -38,11 +38,10 @@ class Cell(Compilable, Scoped, ParallelCell):
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define `construct`.")
 
-    @parsed_as(invoked)
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_distributed():
             return self._call_distributed(args, kwargs)
-        return Compilable.__call__(self, *args, **kwargs)
+        return super()._call(args, kwargs)
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         boundary = self._boundary

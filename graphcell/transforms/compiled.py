@@ -19,7 +19,7 @@ from graphcell.transforms import pipeline
 _FULL_TRACEBACKS = os.environ.get("GRAPHCELL_FULL_TRACEBACK") == "1"
 
 
-def invoked(self: Compilable, /, *args: Any, **kwargs: Any) -> Any:
+def _invoked(self: Compilable, /, *args: Any, **kwargs: Any) -> Any:
     return self._invoke(*args, **kwargs)
 
 
@@ -35,18 +35,22 @@ class Compilable:
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
-    @parsed_as(invoked)
+    @parsed_as(_invoked)
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if current.eager or not (self._always_compiles or _settings.mode == GRAPH_MODE):
-                return self._invoke(*args, **kwargs)
-            return self._call_compiled(args, kwargs)
+            return self._call(args, kwargs)
         except Exception as error:
             hide_own_frames(error)
             raise
 
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if current.eager or not (self._always_compiles or _settings.mode == GRAPH_MODE):
+            return self._invoke(*args, **kwargs)
+        return self._call_compiled(args, kwargs)
+
     def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._program().call(type(self), self, args, kwargs, self._strict)
+        program = self._program()
+        return program.call(program.site(type(self)), self, args, kwargs, self._strict)
 
     def _program(self) -> Program:
         try:
