@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Sequence, Set
 
 from graphcell.backend.cpu.convention import CpuKernel
 from graphcell.backend.cpu.nests import Nest, choose_nest, inner_points, outer_points, vectors
@@ -16,13 +16,13 @@ from graphcell.backend.loops.kernels import Loops, Scatter, Stage, Store, identi
 _SCATTER_PIECE = 16  # vectors
 
 
-def run_stores(point: Point, stores: Iterable[Store], private: Set[Buffer]) -> None:
+def run_stores(point: Point, stores: Sequence[Store], private: Set[Buffer]) -> None:
     """All loads come first, because a result may share its storage with an operand."""
     for store in stores:
         point.held[store.buffer] = point.evaluate(store.value)
     for store in stores:
         if store.buffer not in private:
-            point.store(store.buffer, store.index, point.held[store.buffer])
+            point.store(store.buffer, store.index, point.evaluate(store.value))
 
 
 class _Accumulator:
