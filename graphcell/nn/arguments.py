@@ -1,0 +1,64 @@
+"""Checks of constructors' arguments, whose errors name the Cell. Each returns a plain Python value."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from graphcell.tensor.arguments import kind_of, to_choice, to_flag, to_float, to_int, to_ints
+
+
+def _label(owner: object, name: str) -> str:
+    return f"{owner if isinstance(owner, str) else type(owner).__name__}: {name!r}"
+
+
+def instance(owner: object, name: str, value: Any, kind: Any, what: str) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"{_label(owner, name)} must be {what}, not {kind_of(value)}")
+    return value
+
+
+def function(owner: object, name: str, value: Any) -> Any:
+    if isinstance(value, type):
+        raise TypeError(f"{_label(owner, name)} must be an instance, {value.__name__}(), not the class")
+    if not callable(value):
+        raise TypeError(f"{_label(owner, name)} must be a Cell or a function, not {kind_of(value)}")
+    return value
+
+
+def flag(owner: object, name: str, value: Any) -> bool:
+    return to_flag(value, _label(owner, name))
+
+
+def choice(owner: object, name: str, value: Any, choices: tuple[str, ...]) -> str:
+    return to_choice(value, _label(owner, name), *choices)
+
+
+def integer(owner: object, name: str, value: Any, least: int | None = 1) -> int:
+    return to_int(value, _label(owner, name), least)
+
+
+def sizes(owner: object, name: str, value: Any, count: int, least: int = 1) -> tuple[int, ...]:
+    """`count` ints, or one that stands for them all."""
+    found = to_ints(value, _label(owner, name), least)
+    if len(found) not in (1, count):
+        raise ValueError(f"{_label(owner, name)} must be an int or {count} ints, not {value}")
+    return found if len(found) == count else found * count
+
+
+def number(
+    owner: object, name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)"
+) -> float:
+    """`ends` says, in the notation of intervals, which of the bounds are allowed."""
+    plain = to_float(value, _label(owner, name))
+    if not (low < plain < high or (plain == low and ends[0] == "[") or (plain == high and ends[1] == "]")):
+        raise ValueError(f"{_label(owner, name)} must be in {ends[0]}{low}, {high}{ends[1]}, not {plain}")
+    return plain
+
+
+def positive(owner: object, name: str, value: Any) -> float:
+    return number(owner, name, value, ends="()")
+
+
+def finite(owner: object, name: str, value: Any) -> float:
+    return number(owner, name, value, -math.inf, ends="()")

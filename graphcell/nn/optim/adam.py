@@ -1,0 +1,87 @@
+"""Optimizers that keep moving averages of the gradient, m, and of its square, v."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphcell.nn import arguments
+from graphcell.nn.optim.optimizer import RuleOptimizer, with_decay
+from graphcell.tensor import operators as P
+from graphcell.tensor.tensor import Tensor
+
+__all__ = ["Adam", "AdamWeightDecay"]
+
+
+class _TwoMoments(RuleOptimizer):
+    def _keep_moments(self, first: str, second: str) -> None:
+        self.beta1 = arguments.number(self, "beta1", self.defaults["beta1"], 0, 1)
+        self.beta2 = arguments.number(self, "beta2", self.defaults["beta2"], 0, 1)
+        self.eps = arguments.positive(self, "eps", self.defaults["eps"])
+        self.moment1, self.moment2 = self._state(first), self._state(second)
+        self.sqrt = P.Sqrt()
+
+    def _averages(self, index: int, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        m, v = self.moment1[index], self.moment2[index]
+        return (
+            self._store(m, self.beta1 * m + (1 - self.beta1) * gradient),
+            self._store(v, self.beta2 * v + (1 - self.beta2) * (gradient * gradient)),
+        )
+
+
+class Adam(_TwoMoments):
+    """w −= lr·√(1 − β2ᵗ) / (1 − β1ᵗ)·m / (√v + eps). Weight decay is added to the gradient.
+
+    `use_locking` has no effect: a step always updates every Parameter or none.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Any = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        use_locking: bool = False,
+        use_nesterov: bool = False,
+        weight_decay: float = 0.0,
+        loss_scale: float = 1.0,
+    ) -> None:
+        settings = {"beta1": beta1, "beta2": beta2, "eps": eps, "use_nesterov": use_nesterov}
+        super().__init__(learning_rate, params, weight_decay, loss_scale, **settings)
+        arguments.flag(self, "use_locking", use_locking)
+        self.use_nesterov = arguments.flag(self, "use_nesterov", use_nesterov)
+        self.beta1_power = self._scalar("beta1_power", 1.0, (1,))
+        self.beta2_power = self._scalar("beta2_power", 1.0, (1,))
+        self._keep_moments("moment1", "moment2")
+
+    def _begin_step(self) -> None:
+        self.assign(self.beta1_power, self.beta1_power * self.beta1)
+        self.assign(self.beta2_power, self.beta2_power * self.beta2)
+
+    def _change(self, index: int, weight: Tensor, gradient: Tensor, rate: Any, decay: float) -> Tensor:
+        gradient = with_decay(gradient, weight, decay)
+        m, v = self._averages(index, gradient)
+        if self.use_nesterov:
+            m = self.beta1 * m + (1 - self.beta1) * gradient
+        correction = self.sqrt(1 - self.beta2_power) / (1 - self.beta1_power)
+        return rate * correction.reshape(()) * m / (self.sqrt(v) + self.eps)
+
+
+class AdamWeightDecay(_TwoMoments):
+    """w −= lr·(m / (√v + eps) + weight_decay·w), with no correction of the averages' bias."""
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Any = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, beta1=beta1, beta2=beta2, eps=eps)
+        self._keep_moments("adam_m", "adam_v")
+
+    def _change(self, index: int, weight: Tensor, gradient: Tensor, rate: Any, decay: float) -> Tensor:
+        m, v = self._averages(index, gradient)
+        return rate * with_decay(m / (self.sqrt(v) + self.eps), weight, decay)

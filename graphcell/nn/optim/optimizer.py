@@ -1,0 +1,141 @@
+"""What all optimizers share: groups, rates, weight decay and the count of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from graphcell.ir.dtypes import accumulator, float32, int32
+from graphcell.nn import arguments
+from graphcell.nn.cell import Cell
+from graphcell.nn.layer.weights import parameter
+from graphcell.nn.optim.groups import listed, make_groups
+from graphcell.tensor import operators as P
+from graphcell.tensor.parameter import Parameter, ParameterTuple
+from graphcell.tensor.tensor import Tensor
+
+__all__ = ["Optimizer"]
+
+
+class Optimizer(Cell):
+    """Calling one with gradients, in the order of its `parameters`, updates those in place.
+
+    `parameters` is a list of Parameters, or of groups: dicts of "params" and optionally "lr" and
+    "weight_decay". `learning_rate` is a number, one number per step, or a `LearningRateSchedule`.
+    Without groups, weight decay skips Parameters with 'beta' or 'gamma' in their names.
+
+    A subclass writes `construct(gradients)` with `scale_grad`, `decay_weight` and `get_lr`.
+    """
+
+    _decays_norms: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        parameters: Any,
+        weight_decay: float = 0.0,
+        loss_scale: float = 1.0,
+        **settings: Any,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        owner = type(self).__name__
+        self.loss_scale = arguments.positive(self, "loss_scale", loss_scale)
+        self.defaults = {"lr": learning_rate, "weight_decay": weight_decay, **settings}
+        items = listed(owner, parameters)
+        self.param_groups, ordered = make_groups(owner, items, self.defaults)
+        self.is_group = not isinstance(items[0], Parameter)
+        self.is_group_lr = self.is_group and any("lr" in item for item in items)
+        self.parameters = ParameterTuple(ordered)
+        self.global_step = parameter("global_step", 0, (1,), int32, trained=False)
+        rates = [group.rate for group in self.param_groups]
+        self.learning_rate = rates[0] if len(rates) == 1 else ParameterTuple(rates)
+
+        group_of = {id(p): index for index, group in enumerate(self.param_groups) for p in group["params"]}
+        self._group_indices = tuple(group_of[id(p)] for p in ordered)
+        decays_all = self.is_group or self._decays_norms
+        self.decay_flags = tuple(decays_all or not ("beta" in p.name or "gamma" in p.name) for p in ordered)
+        self.assign = P.Assign()
+
+    def scale_grad(self, gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The gradients divided by `loss_scale`."""
+        return tuple([g if self.loss_scale == 1 else g / self.loss_scale for g in gradients])
+
+    def decay_weight(self, gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The gradients plus weight decay. As in MindSpore, this comes before `scale_grad`."""
+        terms = zip(gradients, self.parameters, self._decays())
+        return tuple([g + decay * self.loss_scale * w if decay else g for g, w, decay in terms])
+
+    def get_lr(self) -> Any:
+        """This step's rate, or one for each Parameter if groups have their own. Counts the step."""
+        rates = self._current_lr()
+        self.assign(self.global_step, self.global_step + 1)
+        return rates
+
+    def _current_lr(self) -> Any:
+        rates = self._rates()
+        return rates if self.is_group_lr else rates[0]
+
+    def _rates(self) -> tuple[Any, ...]:
+        rates = [group.rate_at(self.global_step) for group in self.param_groups]
+        return tuple([rates[index] for index in self._group_indices])
+
+    def _decays(self) -> list[float]:
+        decays = [group.weight_decay for group in self.param_groups]
+        if not any(decays):
+            return [0.0] * len(self.parameters)
+        return [decays[index] if flag else 0.0 for index, flag in zip(self._group_indices, self.decay_flags)]
+
+
+class RuleOptimizer(Optimizer):
+    """An optimizer given by one rule for each Parameter, `_change`, in at least float32."""
+
+    def construct(self, gradients: Sequence[Tensor]) -> bool:
+        weights = self.parameters
+        if not isinstance(gradients, (tuple, list)):
+            raise TypeError(f"{type(self).__name__} needs a tuple of gradients, one for each Parameter.")
+        if len(gradients) != len(weights):
+            raise ValueError(f"{type(self).__name__} needs {len(weights)} gradients, got {len(gradients)}.")
+        for weight, gradient in zip(weights, gradients):
+            if gradient.shape != weight.shape:
+                raise ValueError(
+                    f"{type(self).__name__} needs a gradient of shape {weight.shape} for "
+                    f"{weight.name!r}, got {gradient.shape}."
+                )
+        rates, decays = self._rates(), self._decays()
+        wide = self.scale_grad([g.astype(accumulator(w.dtype)) for g, w in zip(gradients, weights)])
+        self._begin_step()
+        for index, (weight, gradient) in enumerate(zip(weights, wide)):
+            value = weight.astype(gradient.dtype)
+            change = self._change(index, value, gradient, rates[index], decays[index])
+            self.assign(weight, (value - change).astype(weight.dtype))
+        self.assign(self.global_step, self.global_step + 1)
+        return True
+
+    def get_lr(self) -> Any:
+        """The next step's rate, or one for each Parameter if groups have their own."""
+        return self._current_lr()
+
+    def _begin_step(self) -> None:
+        """Update the state that all Parameters share."""
+
+    def _change(self, index: int, weight: Tensor, gradient: Tensor, rate: Any, decay: float) -> Tensor:
+        """Update the state of `parameters[index]`, and return what to subtract from it."""
+        raise NotImplementedError
+
+    def _state(self, prefix: str, value: float = 0.0) -> ParameterTuple:
+        """A tensor like each Parameter. It is made when first used, so state that is not needed is free."""
+        return ParameterTuple(
+            parameter(f"{prefix}.{p.name}", value, p.shape, accumulator(p.dtype), trained=False)
+            for p in self.parameters
+        )
+
+    def _scalar(self, name: str, value: float, shape: tuple[int, ...] = ()) -> Parameter:
+        return parameter(name, value, shape, float32, trained=False)
+
+    def _store(self, state: Parameter, value: Tensor) -> Tensor:
+        self.assign(state, value)
+        return value
+
+
+def with_decay(gradient: Tensor, weight: Tensor, decay: float) -> Tensor:
+    return gradient + decay * weight if decay else gradient

@@ -1,0 +1,78 @@
+"""Cells that join a network to its loss and its optimizer. They leave Parameters' names as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from graphcell.ir.dtypes import float32
+from graphcell.nn import arguments
+from graphcell.nn.cell import Cell
+from graphcell.nn.optim.optimizer import Optimizer
+from graphcell.transforms.gradients import GradOperation, value_and_grad
+
+__all__ = ["TrainOneStepCell", "WithEvalCell", "WithLossCell"]
+
+
+class WithLossCell(Cell):
+    """(data, label) -> loss_fn(backbone(data), label)"""
+
+    def __init__(self, backbone: Cell, loss_fn: Callable[..., Any]) -> None:
+        super().__init__(auto_prefix=False)
+        self._backbone = arguments.function(self, "backbone", backbone)
+        self._loss_fn = arguments.function(self, "loss_fn", loss_fn)
+
+    @property
+    def backbone_network(self) -> Cell:
+        return self._backbone
+
+    def construct(self, data: Any, label: Any) -> Any:
+        return self._loss_fn(self._backbone(data), label)
+
+
+class WithEvalCell(Cell):
+    """(data, label) -> (loss, outputs, label). `add_cast_fp32` casts the last two to float32 for the loss."""
+
+    def __init__(self, network: Cell, loss_fn: Callable[..., Any], add_cast_fp32: bool = False) -> None:
+        super().__init__(auto_prefix=False)
+        self._network = arguments.function(self, "network", network)
+        self._loss_fn = arguments.function(self, "loss_fn", loss_fn)
+        self.add_cast_fp32 = arguments.flag(self, "add_cast_fp32", add_cast_fp32)
+
+    def construct(self, data: Any, label: Any) -> tuple[Any, Any, Any]:
+        outputs = self._network(data)
+        if self.add_cast_fp32:
+            outputs = outputs.astype(float32)
+            label = label.astype(float32) if label.dtype.is_inexact else label
+        return self._loss_fn(outputs, label), outputs, label
+
+
+class TrainOneStepCell(Cell):
+    """Runs `network`, which returns a loss, and updates the optimizer's Parameters by its gradient.
+
+    Returns the loss from before the update. The gradient is that of the loss's sum, times `sens`.
+    It does not call `set_train`.
+    """
+
+    def __init__(self, network: Cell, optimizer: Optimizer, sens: float = 1.0) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = arguments.function(self, "network", network)
+        self.optimizer = arguments.instance(self, "optimizer", optimizer, Cell, "an optimizer")
+        self.weights = optimizer.parameters
+        self.sens = arguments.finite(self, "sens", sens)
+        self.grad_reducer: Callable[..., Any] = _unreduced
+        self.grad = GradOperation(get_by_list=True, sens_param=True)  # for subclasses
+
+    def construct(self, *inputs: Any) -> Any:
+        (_, loss), gradients = value_and_grad(self._scaled_loss, None, self.weights, has_aux=True)(*inputs)
+        self.optimizer(self.grad_reducer(gradients))
+        return loss
+
+    def _scaled_loss(self, *inputs: Any) -> tuple[Any, Any]:
+        loss = self.network(*inputs)
+        total = sum([part.sum() for part in loss]) if isinstance(loss, (tuple, list)) else loss
+        return total if self.sens == 1 else total * self.sens, loss
+
+
+def _unreduced(gradients: Any) -> Any:
+    return gradients
