@@ -135,7 +135,7 @@ def _bind(trace: Trace, found: Any, instance: Any, cls: type, name: str) -> Any:
         containers.store(trace, instance_dict(trace, instance), name, value)
         return value
     if isinstance(real, _TUPLE_FIELD):
-        return tuple.__getitem__(instance, real.__reduce__()[1][0])  # type: ignore[index]
+        return tuple.__getitem__(instance, real.__reduce__()[1][0])
     if isinstance(real, _C_FIELDS) and isinstance(instance, Outside):
         return read_field(trace, instance, name)
     raise Unsupported(f"attribute {name!r} of a {cls.__name__} is a {type(real).__name__}")

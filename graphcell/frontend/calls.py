@@ -239,7 +239,7 @@ def _instantiate(trace: Trace, cls: type, args: Args, kwargs: Kwargs) -> Any:
         made = call(trace, attributes.get(trace, cls, "__new__"), [cls, *args], kwargs)
     else:
         raise Unsupported(f"making a {cls.__name__}, which is not a plain Python class")
-    if cls.__init__ is not object.__init__ and issubclass(attributes.type_of(made), cls):  # type: ignore[misc]
+    if cls.__init__ is not object.__init__ and issubclass(attributes.type_of(made), cls):
         call(trace, attributes.special(trace, made, "__init__"), args, kwargs)
     elif cls.__new__ is object.__new__ and (args or kwargs):
         raise Raised(TypeError(f"{cls.__name__}() takes no arguments"))

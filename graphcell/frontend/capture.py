@@ -150,7 +150,7 @@ def whole_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ev
 def some_statements(
     function: Any, scope: Scope, cells: Sequence[types.CellType], block: Sequence[ast.stmt]
 ) -> Evaluate:
-    """Statements of a function that Python is running. `cells` hold its locals, in the order of their names."""
+    """Statements of a function that Python is running. `cells` hold its locals, ordered by name."""
 
     def evaluate(trace: Trace, taping: bool) -> Epilogue:
         world, positions = trace.world, {name: i for i, name in enumerate(sorted(scope.locals))}

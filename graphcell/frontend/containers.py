@@ -123,7 +123,7 @@ def lookup(trace: Trace, mapping: Any, key: Any) -> Any:
     if isinstance(key, Address) and isinstance(mapping, Outside):
         raise Unsupported("an `id` is looked up in a dict from outside")
     if isinstance(mapping, Outside) and mapping.opened is None and _is_plain_key(key):
-        written = mapping.written or {}
+        written: dict[Any, Any] = mapping.written or {}
         if any(isinstance(other, Host) for other in written):
             raise Unsupported(f"{mapping.source.path} is read after a store under a key that keeps changing")
         return written[key] if key in written else _read_item(trace, mapping, key)
@@ -358,7 +358,7 @@ def _by_index(trace: Trace, value: Any) -> Iter:
     )
 
     def items() -> Iterator[int]:
-        yield from range(*static.known(trace, (start, stop)), step)
+        yield from range(static.known(trace, start), static.known(trace, stop), step)
 
     count = (
         calls.call_own(trace, prelude.range_length, start, stop, step)

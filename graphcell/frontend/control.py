@@ -126,7 +126,7 @@ def branch(trace: Trace, condition: Condition, then: Callable[[], Any], otherwis
     for builder in builders:
         path = next((path for path in paths if path.builder is builder), None)
         with builder.active():
-            leaves = join.flatten(layout, path, found[path]) if path else [None] * len(layout.types)
+            leaves = join.flatten(layout, path or paths[0], found[path] if path else DEAD)
             regions.append((builder, _values(leaves, layout.types)))
     result, *values = join.build(layout, iter(control.branch(condition, *regions)))
     _adopt_keys(paths)
@@ -226,7 +226,7 @@ def _renumbered(trace: Trace, leaves: Leaves, first: int) -> Leaves:
 
 
 def sealed(trace: Trace, run: Callable[[], Any], what: str, quiet: bool = False) -> Any:
-    """`run()`, which may not happen at run time, and so must change nothing. If `quiet`, nor print or raise."""
+    """`run()`, which may never happen, and so must change nothing, nor if `quiet` print or raise."""
     before, logs = Heap(trace), trace.logs
     problem = Unsupported(f"{what} has side effects, and compiled code cannot tell whether it runs")
     try:

@@ -71,7 +71,7 @@ def _fall_back(fallback: Fallback | None, strict: bool) -> None:
 
 
 class Program:
-    """All that has been compiled for one Cell or function, and for the functions that it calls from Python."""
+    """What has been compiled for one Cell or function, and for the functions that it calls from Python."""
 
     def __init__(self, name: str, build: Build) -> None:
         self._name, self._build = name, build
@@ -105,7 +105,7 @@ class Program:
                 if (used := make()) is None:
                     return None, IN_PYTHON
                 if (result := used.run(*arguments)) is MISS:
-                    reason = f"it no longer holds that {used.prologue.first_failure(*arguments)}, right after compiling"
+                    reason = f"a guard fails at once: {used.prologue.first_failure(*arguments)}"
                     _fall_back(Fallback.at(calling_line(), reason), strict=False)
                     return None, IN_PYTHON
         except CheckFailed as failure:
@@ -137,8 +137,8 @@ class Program:
         if result is IN_PYTHON and (used is None or not used.raises):
             _fall_back(used and used.fallback, strict)
             return self._call_split(callee, args, kwargs)
-        fallback = used.fallback if result is IN_PYTHON else _failed_check(result)
-        # Nothing has changed yet, so Python can start afresh. It raises the exact exception at the exact point.
+        fallback = _failed_check(result) if isinstance(result, CheckFailed) else used.fallback
+        # Nothing has changed yet, so Python can start afresh, and raise the right error at the right point.
         with setting(eager=True):
             result = callee(*args, **kwargs)
         used.raises = False

@@ -43,7 +43,7 @@ _BOX_INTERNALS = frozenset({"_value", "_base", "_identity", "_roots"})
 
 
 class Epilogue:
-    """Under a tape the graph's results are IR values, and nothing is updated in place. Otherwise they are arrays."""
+    """The graph's results are arrays. Under a tape they are IR values, and nothing is updated in place."""
 
     def __init__(self, trace: Trace, taping: bool, *results: Any) -> None:
         self.lines: list[str] = []

@@ -141,17 +141,18 @@ def condition(trace: Trace, frame: Frame, node: ast.expr) -> Condition:
         inner = condition(trace, frame, node.operand)
         return not inner if isinstance(inner, bool) else ~inner
     if isinstance(node, ast.BoolOp):
-        is_and, found = isinstance(node.op, ast.And), condition(trace, frame, node.values[0])
-        for operand in node.values[1:]:
-            sides = [
-                lambda operand=operand: from_condition(condition(trace, frame, operand)),
-                lambda: not is_and,
-            ]
-            found = operators.truth(trace, control.branch(trace, found, *(sides if is_and else sides[::-1])))
-        return found
+        return _joint_condition(trace, frame, isinstance(node.op, ast.And), node.values)
     value = evaluate(trace, frame, node)
     trace.locate(frame, node)
     return operators.truth(trace, value)
+
+
+def _joint_condition(trace: Trace, frame: Frame, is_and: bool, nodes: Sequence[ast.expr]) -> Condition:
+    first = condition(trace, frame, nodes[0])
+    if len(nodes) == 1:
+        return first
+    sides = [lambda: from_condition(_joint_condition(trace, frame, is_and, nodes[1:])), lambda: not is_and]
+    return operators.truth(trace, control.branch(trace, first, *(sides if is_and else sides[::-1])))
 
 
 def _short_circuit(trace: Trace, frame: Frame, is_and: bool, nodes: Sequence[ast.expr]) -> Any:

@@ -137,7 +137,7 @@ def _run_indexed(trace: Trace, frame: Frame, node: ast.For, count: Any, item: Ca
     if operators.truth(
         trace, operators.binary(trace, operator.gt, count, 1 if isinstance(count, Host) else UNROLLED)
     ):
-        # The first iteration settles the types, as in `total = 0`, and shows whether there is any tensor work.
+        # The first iteration settles the types, as in `total = 0`, and shows if there is any tensor work.
         start, done = len(trace.builder.nodes), 1
         _run_body(trace, frame, node, lambda: item(0))
         if not exits.may_run(frame) or (

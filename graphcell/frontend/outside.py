@@ -279,7 +279,7 @@ class World:
             )
 
     def require_no_overlap(self, written: list[Input]) -> None:
-        """A changed tensor that shares storage with NumPy must not share it with anything else that is read."""
+        """A changed tensor that shares storage with NumPy must not share it with another input."""
         reals = [*[each.tensor for each in self.twins.values()], *[host.example for host in self.arrays]]
         if not written or len(reals) < 2:
             return

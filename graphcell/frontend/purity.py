@@ -17,8 +17,8 @@ from graphcell.ir.places import Place
 _PURE_BUILTINS = frozenset(
     getattr(builtins, name)
     for name in (
-        "abs ascii bin bool bytes chr complex divmod float format frozenset hex int issubclass len max min oct "
-        "ord pow range repr round sorted str sum"
+        "abs ascii bin bool bytes chr complex divmod float format frozenset hex int issubclass len max "
+        "min oct ord pow range repr round sorted str sum"
     ).split()
 )
 _PURE_MODULES = frozenset({"math", "cmath", "_operator", "fractions", "statistics", "numpy"})

@@ -96,7 +96,7 @@ class SplitFunction:
 
     def _in_python(self, statement: ast.stmt, in_loop: bool) -> ast.stmt:
         """A copy whose calls compile their callees, and whose blocks run segments again."""
-        stand_ins = {id(block): [ast.Pass()] for block in blocks_of(statement)}
+        stand_ins: dict[int, list[ast.stmt]] = {id(block): [ast.Pass()] for block in blocks_of(statement)}
         made = _CompiledCalls().visit(copy.deepcopy(statement, dict(stand_ins)))
         for block in blocks_of(statement):
             is_loop_body = isinstance(statement, ast.For | ast.While) and block is statement.body
@@ -184,8 +184,8 @@ def _operand_places(node: ast.AST | None) -> Iterator[tuple[Any, Any]]:
         return
     assert node is not None
     for field, value in ast.iter_fields(node):
-        holder, keys = (value, range(len(value))) if isinstance(value, list) else (vars(node), [field])
-        for key in keys:
+        holder: Any = value if isinstance(value, list) else vars(node)
+        for key in range(len(value)) if isinstance(value, list) else [field]:
             child = holder[key]
             is_index = isinstance(child, ast.Tuple) and field == "slice"
             if isinstance(child, ast.keyword | ast.Starred | ast.Slice) or is_index:

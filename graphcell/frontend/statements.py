@@ -208,7 +208,7 @@ def _exception(trace: Trace, frame: Frame, node: ast.expr | None) -> BaseExcepti
 
 def _import(trace: Trace, frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
     def loaded(name: str | None) -> Any:
-        if name not in sys.modules or getattr(node, "level", 0):
+        if name not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
             raise Unsupported("an import that is relative, or has not happened yet")
         return sys.modules[name]
 

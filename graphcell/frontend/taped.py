@@ -46,7 +46,8 @@ class TapedGraph:
     def backward(self, needed: tuple[bool, ...], seeded: tuple[bool, ...]) -> tuple[TapedGraph, list[int]]:
         """A graph from the inputs and the given cotangents, and the inputs whose cotangents it returns."""
         if (needed, seeded) not in self._backward:
-            count, reached = len(self.graph.inputs), []
+            count = len(self.graph.inputs)
+            reached: list[int] = []
 
             def function(*values: Value) -> list[Value]:
                 given = iter(values[count:])

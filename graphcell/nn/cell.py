@@ -128,7 +128,7 @@ class Cell(Compilable, Scoped, ParallelCell):
         """Each Parameter once, in the order of definition, with its attribute path."""
         cells = self._cells_and_names(name_prefix, set()) if expand else [(name_prefix, self)]
         paths: dict[Parameter, str] = {}
-        # One that is both an attribute and in a ParameterTuple, such as an optimizer's, goes by the attribute.
+        # One that is an attribute and also in a ParameterTuple, an optimizer's say, goes by the attribute.
         for path, cell in cells:
             for name, value in cell.__dict__.items():
                 if isinstance(value, Parameter) and value not in paths:

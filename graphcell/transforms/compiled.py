@@ -92,7 +92,7 @@ class CompiledFunction(Compilable):
         functools.update_wrapper(self, function, updated=())
         source.remember(function)
         self._function, self._strict = function, strict
-        self._signature = signature and tuple((tensor.shape, tensor.dtype) for tensor in signature)
+        self._signature = tuple((tensor.shape, tensor.dtype) for tensor in signature or ())
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._signature:

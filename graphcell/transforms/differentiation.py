@@ -39,7 +39,7 @@ def _fitted(given: Tensor, like: Value, what: str) -> Value:
 def differentiate(
     forward: Callable[[list[Tensor]], tuple[Tensors, Tensors | None, Any]], inputs: Tensors, weights: Tensors
 ) -> tuple[Any, list[Tensor], list[Tensor]]:
-    """`forward` gets stand-ins for `inputs`, and gives the outputs, their seeds (None for ones) and a payload.
+    """`forward` gets stand-ins for `inputs`, and gives outputs, their seeds (None for ones) and a payload.
 
     The result is the payload, and the gradients of the inputs and of the weights.
     """
