@@ -36,7 +36,8 @@ def plan_memory(schedule: Schedule) -> MemoryPlan:
         if buffer not in external
         for is_end, time in enumerate(times)
     ]
-    space, offsets = _Space(), {}
+    space = _Space()
+    offsets: dict[Buffer, int] = {}
     for _, is_end, _, buffer in sorted(events):
         if is_end:
             space.release(offsets[buffer], aligned(buffer.nbytes))

@@ -1,5 +1,8 @@
 """Runs a function over IR values both compiled and eagerly, and compares the two."""
 
+import ctypes
+import mmap
+
 import numpy as np
 
 from graphcell.backend.executable import compile_graph
@@ -7,6 +10,7 @@ from graphcell.ir import dtypes
 from graphcell.ir.graph import replay, trace
 from graphcell.ir.values import Array, Value
 
+_LIBC = ctypes.CDLL(None)
 _TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
 
 
@@ -17,6 +21,18 @@ def sample(shape, dtype=dtypes.float32, seed=0):
         return np.array(rng.normal(size=shape) + imaginary).astype(dtype.numpy)
     low, high = {"bool": (0, 2), "int": (-9, 10), "uint": (0, 19)}[dtype.kind]
     return np.array(rng.integers(low, high, shape)).astype(dtype.numpy)
+
+
+def fenced(array):
+    """A copy that touches unmapped memory at one end, so that an access past that end crashes."""
+    page, pages = mmap.PAGESIZE, -(-array.nbytes // mmap.PAGESIZE)
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * page), np.uint8)
+    for fence in (0, pages + 1):
+        assert _LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + fence * page), page, 0) == 0
+    start = page if array.size % 5 == 0 else (pages + 1) * page - array.nbytes
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def graph_of(function, *arrays):
@@ -48,10 +64,13 @@ def assert_close(actual, expected, exact=False):
 
 
 def agree(function, *arrays, updates=None, exact=False):
+    return agree_on_graph(graph_of(function, *arrays), arrays, updates or {}, exact)
+
+
+def agree_on_graph(graph, arrays, updates, exact):
     """Returns the executable, after checking its results and what it leaves in its arguments."""
-    graph, updates = graph_of(function, *arrays), updates or {}
     expected = [value.data for value in replay(graph, [Array(array.copy()) for array in arrays])]
-    executable, arguments = compile_graph(graph, updates), [array.copy() for array in arrays]
+    executable, arguments = compile_graph(graph, updates), [fenced(array) for array in arrays]
     returned = iter(executable.run(*arguments))
     for position, wanted in enumerate(expected):
         assert_close(arguments[updates[position]] if position in updates else next(returned), wanted, exact)

@@ -76,9 +76,9 @@ def test_popping_an_empty_stack_gives_zeros():
 def test_a_scatter_in_a_loop_works_in_place():
     def function(table, row):
         def body(i, table):
-            changed = lambda: [
-                indexing.scatter_add(table, row + indexing.gather(table, i, axis=0), i + 1, axis=0)
-            ]
+            def changed():
+                return [indexing.scatter_add(table, row + indexing.gather(table, i, axis=0), i + 1, axis=0)]
+
             return choose(i < 7, changed, lambda: [table])
 
         return repeat(10, body, table)

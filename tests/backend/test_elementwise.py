@@ -93,13 +93,9 @@ def test_a_constant_operand_changes_nothing(dtype):
         e.minimum,
         e.shift_left if dtype.is_integer else e.sub,
     ]
-    for number in (0, -1, 3):
-        constant = lambda x: e.full_like(x, number)  # noqa: B023, E731
-        agree(
-            lambda x: [f(x, constant(x)) for f in operations] + [f(constant(x), x) for f in operations],
-            x,
-            exact=True,
-        )
+    cases = list(itertools.product(operations, (0, -1, 3)))
+    agree(lambda x: [f(x, e.full_like(x, n)) for f, n in cases], x, exact=True)
+    agree(lambda x: [f(e.full_like(x, n), x) for f, n in cases], x, exact=True)
     agree(lambda x: [e.pow_(x, e.full_like(x, n)) for n in (2, 3, 4)], x)
 
 

@@ -1,7 +1,7 @@
 """Generates the C function behind `Executable.run`, a METH_FASTCALL builtin that every program shares.
 
-Its `self` is a tuple: an array that holds an `Instance`, and a Python function that is called with the frame's
-address when there is an error to raise or a log to emit.
+Its `self` is a tuple: an array that holds an `Instance`, and a Python function that is called with the
+frame's address when there is an error to raise or a log to emit.
 """
 
 from __future__ import annotations

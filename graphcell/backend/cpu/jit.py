@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from graphcell.backend.llvm.functions import Function, module_text
 
 # A linker keeps a few kilobytes for each library that it has ever held, so it is replaced now and then.
 _LIBRARIES_PER_LINKER = 64
+_library_numbers = itertools.count()
 
 # Held around every use of LLVM and across a fork, so that no child inherits LLVM in the middle of a call.
 lock = threading.RLock()
@@ -56,11 +58,15 @@ def object_code(functions: Sequence[Function], target: Target) -> bytes:
             return machine.emit_object(module)
 
 
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    from llvmlite import binding
+
+    return binding.create_lljit_compiler()
+
+
 class Library:
     """Machine code that stays loaded for as long as this object lives."""
-
-    _linker: Any = None
-    _count = 0
 
     def __init__(self, functions: Sequence[Function], target: Target) -> None:
         from llvmlite import binding
@@ -74,11 +80,10 @@ class Library:
         }:
             builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
         with lock:
-            if Library._count % _LIBRARIES_PER_LINKER == 0:
-                Library._linker = binding.create_lljit_compiler()
-            Library._count += 1
-            self._tracker = builder.link(Library._linker, f"library{Library._count}")
-            _linkers[id(self)] = Library._linker
+            number = next(_library_numbers)
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            self._tracker = builder.link(linker, f"library{number}")
+            _linkers[id(self)] = linker
 
     def __getitem__(self, name: str) -> int:
         """The address of a function."""

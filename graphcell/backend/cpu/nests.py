@@ -1,4 +1,4 @@
-"""Chooses the loops for a `Loops` kernel: how its axes split, which part fills the vectors, and their order."""
+"""Chooses the loops for a `Loops` kernel: how its axes split, their order, and which fills vectors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from graphcell.backend.cpu.convention import PARALLEL_WORK, CpuKernel
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, power_of_two_above
 from graphcell.backend.loops.expressions import cost, indices_of, lookups_in, walk
-from graphcell.backend.loops.indices import Axis, Index, Lookup, flatten, split_extents
+from graphcell.backend.loops.indices import ZERO, Axis, Index, Lookup, flatten, split_extents
 from graphcell.backend.loops.kernels import Loops
 
 _UNIT_POINTS = 2048  # enough to hide the cost of starting a unit
@@ -134,8 +134,8 @@ def outer_points(code: CpuKernel, nest: Nest, kernel: Loops) -> Iterator[tuple[I
             if vector is None:
                 yield join(nest.outer, positions), SCALAR
                 continue
-            for positions[vector], lanes in vectors(code, vector.extent, nest.width, piece, per_piece):
-                yield join(nest.outer, positions), lanes
+            for position, lanes in vectors(code, vector.extent, nest.width, piece, per_piece):
+                yield join(nest.outer, positions | {vector: position}), lanes
 
 
 def inner_points(code: CpuKernel, nest: Nest, outer_lanes: Lanes) -> Iterator[tuple[Index, Lanes]]:
@@ -144,5 +144,5 @@ def inner_points(code: CpuKernel, nest: Nest, outer_lanes: Lanes) -> Iterator[tu
         if vector is None:
             yield join(nest.inner, positions), outer_lanes
             continue
-        for positions[vector], lanes in vectors(code, vector.extent, nest.width, Index({}), vector.extent):
-            yield join(nest.inner, positions), lanes
+        for position, lanes in vectors(code, vector.extent, nest.width, ZERO, vector.extent):
+            yield join(nest.inner, positions | {vector: position}), lanes

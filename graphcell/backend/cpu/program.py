@@ -68,7 +68,7 @@ class _Tables:
         self._arrays: list[NDArray] = []
 
     def keep(self, array: NDArray) -> int:
-        self._arrays.append(np.require(array, requirements="CA"))
+        self._arrays.append(np.require(array, requirements=("C", "A")))
         return self._arrays[-1].ctypes.data
 
     def add(self, words: Sequence[int]) -> int:

@@ -226,7 +226,7 @@ def unflatten(position: Index, shape: tuple[int, ...]) -> Coordinates:
 
 def split_extents(axis: Axis, indices: Iterable[Index]) -> tuple[int, ...]:
     """The extents of nested loops over `axis`, outermost first, in which the indices need few digits."""
-    wanted = set()
+    wanted: set[int] = set()
     for index in indices:
         for atom in index.atoms():
             if isinstance(atom, Digit) and axis in atom.operand.terms:

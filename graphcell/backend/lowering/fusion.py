@@ -92,7 +92,7 @@ class Group:
         if not same_points or loop.element is None:
             return False
         rows = Group(loop.outer, loop.inner, loop.element)
-        if not all(rows.admit(member) for member in (*self.maps, loop)):
+        if not (all(map(rows.admit, self.maps)) and rows.admit(loop)):
             return False
         vars(self).update(vars(rows))
         return True
