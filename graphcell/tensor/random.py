@@ -10,8 +10,8 @@ import numpy as np
 from graphcell.ir import dtypes
 from graphcell.ir.primitives.elementwise import cast, cos, log, shift_right, sqrt
 from graphcell.ir.primitives.random import threefry
-from graphcell.ir.primitives.sources import full_like, iota
-from graphcell.ir.primitives.views import broadcast_to, reshaped
+from graphcell.ir.primitives.sources import full_like, iota, zeros
+from graphcell.ir.primitives.views import broadcast_to
 from graphcell.ir.types import Shape
 from graphcell.ir.values import Value, Var
 from graphcell.tensor.arguments import to_int
@@ -68,7 +68,11 @@ def _next_key(stream: Tensor) -> Value:
 
 def _bits(shape: Shape, stream: Tensor | None) -> Value:
     key = _next_key(_global_stream if stream is None else stream)
-    counter = reshaped(iota(type=key.type.with_shape((math.prod(shape),)), axis=0), shape)
+    # The row-major index, axis by axis, so that a device computes only its own slice of it.
+    type = key.type.with_shape(shape)
+    counter = iota(type=type, axis=0) if shape else zeros(type)
+    for axis in range(1, len(shape)):
+        counter = counter * shape[axis] + iota(type=type, axis=axis)
     return threefry(broadcast_to(key, shape), counter)
 
 

@@ -199,7 +199,7 @@ class Tensor(Box):
 
     def _attributes(self) -> dict[str, Any]:
         """What a copy inherits: everything but the storage and its links."""
-        links = ("_value", "_base", "_exposed", "_after_write")
+        links = ("_value", "_base", "_exposed")
         return {name: value for name, value in vars(self).items() if name not in links}
 
     def __getstate__(self) -> tuple[NDArray, dict[str, Any]]:

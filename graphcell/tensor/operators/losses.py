@@ -1,0 +1,98 @@
+"""Loss functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphcell.ir.primitives import elementwise as ir
+from graphcell.ir.primitives.composites import log_softmax
+from graphcell.ir.primitives.reductions import reduce_sum
+from graphcell.ir.primitives.sources import full_like
+from graphcell.ir.values import Value
+from graphcell.tensor import arithmetic, reducing
+from graphcell.tensor.arguments import to_choice, to_flag, to_float
+from graphcell.tensor.operands import common_dtype, fitted, unify, value_of
+from graphcell.tensor.operators.activations import softplus_parts
+from graphcell.tensor.positions import integers, one_hot, require_within
+from graphcell.tensor.primitive import Primitive
+from graphcell.tensor.promotion import inexact
+
+
+def _paired(prediction: Any, target: Any) -> list[Value]:
+    prediction, target = value_of(prediction), value_of(target)
+    if prediction.shape != target.shape:
+        raise ValueError("needs predictions and labels of one shape")
+    return unify(prediction, target, dtype=inexact(common_dtype(prediction, target)))
+
+
+def _log_probabilities(logits: Value) -> Value:
+    if logits.ndim != 2 or logits.dtype.kind != "float":
+        raise ValueError("needs float logits of shape (samples, classes)")
+    return log_softmax(logits, axes=(1,))
+
+
+class SoftmaxCrossEntropyWithLogits(Primitive):
+    """Gives each sample's loss, and softmax(logits) - labels."""
+
+    def _apply(self, logits: Any, labels: Any) -> tuple[Value, Value]:
+        logits, labels = _paired(logits, labels)
+        log_p = _log_probabilities(logits)
+        # A class that is ruled out by a logit of -inf costs nothing unless it is labelled.
+        counted = ir.masked(ir.ne(labels, full_like(labels, 0)) | (log_p > -float("inf")), log_p)
+        return -reduce_sum(labels * counted, axes=(1,)), ir.exp(log_p) - labels
+
+
+class SparseSoftmaxCrossEntropyWithLogits(Primitive):
+    """The mean loss for one class number per sample or, with `is_grad`, its gradient."""
+
+    def __init__(self, is_grad: bool = False) -> None:
+        self.is_grad = to_flag(is_grad, "is_grad")
+
+    def _apply(self, logits: Any, labels: Any) -> Value:
+        log_p, labels = _log_probabilities(value_of(logits)), integers(labels)
+        samples, classes = log_p.shape
+        if labels.shape != (samples,):
+            raise ValueError(f"needs one label for each of the {samples} samples")
+        require_within(labels, 0, classes, f"{classes} classes")
+        is_label = one_hot(labels, classes, axis=1)
+        if self.is_grad:
+            return (ir.exp(log_p) - ir.cast(is_label, log_p.dtype)) / samples
+        return -reducing.mean(reduce_sum(ir.masked(is_label, log_p), axes=(1,)), None)
+
+
+class SigmoidCrossEntropyWithLogits(Primitive):
+    def _apply(self, logits: Any, labels: Any) -> Value:
+        logits, labels = _paired(logits, labels)
+        linear, curved = softplus_parts(logits)
+        return linear - logits * labels + curved
+
+
+class SmoothL1Loss(Primitive):
+    def __init__(self, beta: float = 1.0) -> None:
+        self.beta = to_float(beta, "beta")
+        if not self.beta > 0:
+            raise ValueError(f"beta must be positive, not {beta}")
+
+    def _apply(self, logits: Any, labels: Any) -> Value:
+        gap = ir.sub(*_paired(logits, labels))
+        size = ir.abs_(gap)
+        return ir.select(size < self.beta, gap * gap * (0.5 / self.beta), size - 0.5 * self.beta)
+
+
+class BinaryCrossEntropy(Primitive):
+    _FLOOR = 1e-12  # added under each logarithm, so that probabilities of 0 and 1 have a finite loss
+
+    def __init__(self, reduction: str = "mean") -> None:
+        self.reduction = to_choice(reduction, "reduction", "none", "mean", "sum")
+
+    def _apply(self, logits: Any, labels: Any, weight: Any = None) -> Value:
+        return arithmetic.formula(self._loss)(*_paired(logits, labels), weight)
+
+    def _loss(self, p: Value, labels: Value, weight: Any) -> Value:
+        y = ir.cast(labels, p.dtype)
+        loss = -(y * ir.log(p + self._FLOOR) + (1 - y) * ir.log(1 - p + self._FLOOR))
+        if weight is not None:
+            loss = loss * fitted(weight, loss.type)
+        if self.reduction == "none":
+            return loss
+        return (reducing.mean if self.reduction == "mean" else reducing.total)(loss, None)
