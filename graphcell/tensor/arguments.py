@@ -111,3 +111,7 @@ def to_dtype(argument: Any) -> DType:
     if isinstance(argument, type) and argument in DEFAULT_DTYPES:
         return DEFAULT_DTYPES[argument]
     raise TypeError(f"expected a dtype such as graphcell.float32, not {kind_of(argument)}")
+
+
+def dtype_to_nptype(dtype: Any) -> type[np.generic]:
+    return to_dtype(dtype).numpy.type

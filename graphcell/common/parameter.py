@@ -1,0 +1,5 @@
+"""MindSpore's import path for Parameters."""
+
+from graphcell.tensor.parameter import Parameter, ParameterTuple
+
+__all__ = ["Parameter", "ParameterTuple"]

@@ -1,0 +1,5 @@
+"""MindSpore's import path for Tensor."""
+
+from graphcell.tensor.tensor import Tensor
+
+__all__ = ["Tensor"]

@@ -1,0 +1,18 @@
+"""Gradients, maps and functions of several operators, usually imported as C."""
+
+from graphcell.tensor.functional import (
+    clip_by_global_norm,
+    clip_by_value,
+    matmul,
+    normal,
+    ones_like,
+    uniform,
+    zeros_like,
+)
+from graphcell.transforms.composite import HyperMap, Map, MultitypeFuncGraph
+from graphcell.transforms.gradients import GradOperation
+
+__all__ = [
+    "GradOperation", "HyperMap", "Map", "MultitypeFuncGraph", "clip_by_global_norm", "clip_by_value",
+    "matmul", "normal", "ones_like", "uniform", "zeros_like",
+]  # fmt: skip

@@ -1,0 +1,8 @@
+"""The operators as functions, usually imported as F."""
+
+from graphcell.tensor import functional as _functional
+from graphcell.tensor.functional import *  # noqa: F403
+from graphcell.transforms.gradients import grad, value_and_grad
+
+__all__ = ["grad", "value_and_grad"]
+__all__ += _functional.__all__
