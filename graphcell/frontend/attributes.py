@@ -6,6 +6,7 @@ import collections
 import enum
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,8 @@ def _bind(trace: Trace, found: Any, instance: Any, cls: type, name: str) -> Any:
         return tuple.__getitem__(instance, real.__reduce__()[1][0])
     if isinstance(real, _C_FIELDS) and isinstance(instance, Outside):
         return read_field(trace, instance, name)
+    if isinstance(real, types.MemberDescriptorType) and id(instance) in trace.instances:
+        return trace.attributes_of(instance).get(name, ABSENT)
     raise Unsupported(f"attribute {name!r} of a {cls.__name__} is a {type(real).__name__}")
 
 
@@ -181,7 +184,8 @@ def instance_dict(trace: Trace, value: Any) -> Any:
     elif id(value) in trace.world.tuples and type(value).__dictoffset__:
         raise Unsupported(f"a {type(value).__name__} has attributes of its own")
     else:
-        return vars(value) if isinstance(value, Box | Primitive) or id(value) in trace.instances else None
+        is_made = isinstance(value, Box | Primitive) or id(value) in trace.instances
+        return trace.attributes_of(value) if is_made and type(value).__dictoffset__ else None
     if not type(real).__dictoffset__:
         return None
     return trace.world.read(vars(real), f"{source.code}.__dict__", f"{source.path}.")
@@ -218,15 +222,19 @@ def find(trace: Trace, value: Any, name: str) -> Any:
         raise Unsupported(f"attribute {name!r} of a {type_of(value).__name__} that compiled code made")
     if isinstance(_peek(type_of(value), "__getattribute__"), types.FunctionType):
         raise Unsupported(f"{type_of(value).__name__} defines `__getattribute__`")
+    found = _unless_missing(lambda: _of_instance(trace, value, name))
+    if found is ABSENT and (last_resort := special(trace, value, "__getattr__")) is not ABSENT:
+        return _unless_missing(lambda: calls.call(trace, last_resort, [name], {}))
+    return found
+
+
+def _unless_missing(look_up: Callable[[], Any]) -> Any:
     try:
-        found = _of_instance(trace, value, name)
-        if found is ABSENT and (last_resort := special(trace, value, "__getattr__")) is not ABSENT:
-            return calls.call(trace, last_resort, [name], {})
+        return look_up()
     except Raised as raised:
         if not isinstance(raised.error, AttributeError):
             raise
         return ABSENT
-    return found
 
 
 def _of_instance(trace: Trace, value: Any, name: str) -> Any:
@@ -313,6 +321,8 @@ def assign_directly(trace: Trace, target: Any, name: str, value: Any) -> None:
         and not _is_sealed(cls)
     ):
         write_field(trace, target, name, value)
+    elif isinstance(in_type, types.MemberDescriptorType) and id(target) in trace.instances:
+        trace.attributes_of(target)[name] = value
     elif isinstance(_peek(type(in_type), "__set__"), types.FunctionType):
         calls.call(trace, special(trace, in_class(trace, cls, name), "__set__"), [target, value], {})
     elif hasattr(type(in_type), "__set__") or issubclass(cls, Primitive | np.ndarray):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import enum
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +16,8 @@ from graphcell.frontend import (
     containers,
     control,
     intrinsics,
+    iteration,
+    objects,
     operators,
     protocol,
     purity,
@@ -28,15 +29,16 @@ from graphcell.frontend.guards import is_constant
 from graphcell.frontend.scopes import Scope
 from graphcell.frontend.source import scope_of, warn_of_missing
 from graphcell.frontend.trace import Frame, Trace
-from graphcell.frontend.values import ABSENT, Closure, Method, OneOf, Outside, Partial
+from graphcell.frontend.values import ABSENT, Closure, Method, Number, OneOf, Outside, Partial
 from graphcell.ir.autodiff import Tape
 from graphcell.ir.origin import is_own_file
 from graphcell.ir.primitive import at, state
-from graphcell.tensor.parameter import Parameter
+from graphcell.tensor.box import Box
 from graphcell.tensor.primitive import Primitive
 
 Args = Sequence[Any]
 Kwargs = dict[str, Any]
+_REPEATS = 3
 
 
 def call_own(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -61,7 +63,7 @@ def call(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any:
     if purity.is_fixed(callee) and callable(callee) and (intrinsic := intrinsics.find(callee)) is not None:
         return intrinsic(trace, args, kwargs)
     if isinstance(callee, type) and not purity.is_pure(callee, args, kwargs):
-        return _instantiate(trace, callee, args, kwargs)
+        return objects.instantiate(trace, callee, args, kwargs)
     if purity.is_fixed(callee) or issubclass(attributes.type_of(callee), Primitive):
         return _call_unparsed(trace, callee, args, kwargs)
     if (method := attributes.special(trace, callee, "__call__")) is ABSENT:
@@ -93,7 +95,7 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
             return static.change_array(trace, callee, args[0], args[1:], kwargs)
     if isinstance(callee, types.FunctionType) and callee.__module__ == "collections" and args:
         if isinstance(args[0], tuple | type):  # a named tuple's `_replace`, `_asdict` or `_make`
-            lists = [containers.to_list(trace, arg) for arg in args[1:]]
+            lists = [iteration.to_list(trace, arg) for arg in args[1:]]
             return static.attempt(callee, args[0], *lists, **kwargs)
     if not purity.is_pure(callee, args, kwargs):
         raise Unsupported(
@@ -125,7 +127,7 @@ def _call_function(trace: Trace, function: Outside, args: Args, kwargs: Kwargs) 
         return intrinsic(trace, args, kwargs)
     if (scope := scope_of(real)) is None:
         if args and dataclasses.is_dataclass(attributes.type_of(args[0])) and is_generated(real):
-            return _dataclass_method(trace, real.__name__, args, kwargs)
+            return objects.dataclass_method(trace, real.__name__, args, kwargs)
         if not is_generated(real) and not purity.is_foreign(real):
             warn_of_missing(real.__code__)
         raise Unsupported(f"the source of `{real.__qualname__}` is not available")
@@ -167,7 +169,19 @@ def _inline(
         raise Raised(
             RecursionError(f"calls are nested deeper than max_call_depth={_settings.max_call_depth}")
         )
-    frame = Frame(scope, function, scope.locals, parent)
+    frame = Frame(
+        scope,
+        function,
+        scope.locals,
+        parent,
+        entered=(trace.depth, [*map(_outline, (*args, *kwargs.values()))]),
+    )
+    if trace.depth >= _REPEATS:
+        alike = [
+            other for other in trace.frames if other.scope is scope and other.entered[1] == frame.entered[1]
+        ]
+        if frame.is_users and len({other.entered[0] for other in alike}) >= _REPEATS:
+            raise Unsupported(f"the recursion of `{scope.name}` ends only on a tensor's value")
     frame.locals.update(_bind_arguments(scope, args, kwargs, default))
     if frame.is_users and not trace.parameter_names:
         for name in scope.parameters:
@@ -175,6 +189,15 @@ def _inline(
                 path: name for path, value in trace.arguments if value is frame.locals[name]
             }
     return statements.run_function(trace, frame)
+
+
+def _outline(argument: Any) -> Any:
+    """What is static about an argument. Recursion that does not change this is not getting anywhere."""
+    if isinstance(argument, Box | Number):
+        return type(argument), (argument._value if isinstance(argument, Box) else argument.value).type
+    if isinstance(argument, list | tuple):
+        return len(argument)
+    return repr(argument) if type(argument) in purity.ATOMS else id(argument)
 
 
 def _bind_arguments(scope: Scope, args: Args, kwargs: Kwargs, default: Callable[[str, Any], Any]) -> Kwargs:
@@ -212,74 +235,3 @@ def _call_higher_order(trace: Trace, function: Any, args: Args) -> Any:
 
     with trace.keeping(*args):
         return static.attempt(function, callback, *args[1:])
-
-
-# ---------------------------------------------------------------- classes
-
-
-def _instantiate(trace: Trace, cls: type, args: Args, kwargs: Kwargs) -> Any:
-    if any(base in protocol.NOT_CONSTRUCTIBLE for base in cls.__mro__):
-        raise ValueError(
-            f"{cls.__name__} is an ms_class, which compiled code cannot instantiate. Make the instance "
-            f"outside, or use jit_class.\n  {state.origin}"
-        )
-    if issubclass(cls, Parameter):
-        raise Unsupported("a Parameter is made")
-    if purity.is_operator(cls) or issubclass(cls, Primitive):
-        return control.split_each(trace, args, lambda *args: static.apply_operator(trace, cls, args, kwargs))
-    if issubclass(cls, enum.Enum):
-        return static.fold(trace, cls, args, kwargs)
-    if type(cls).__call__ is not type.__call__:
-        raise Unsupported(f"the metaclass of {cls.__name__} defines `__call__`")
-    if cls.__new__ is object.__new__:
-        made = new_instance(trace, cls)
-    elif issubclass(cls, tuple) and hasattr(cls, "_fields") and is_generated(cls.__new__):
-        made = static.attempt(cls.__new__, cls, *args, **kwargs)
-    elif isinstance(cls.__new__, types.FunctionType):
-        made = call(trace, attributes.get(trace, cls, "__new__"), [cls, *args], kwargs)
-    else:
-        raise Unsupported(f"making a {cls.__name__}, which is not a plain Python class")
-    if cls.__init__ is not object.__init__ and issubclass(attributes.type_of(made), cls):
-        call(trace, attributes.special(trace, made, "__init__"), args, kwargs)
-    elif cls.__new__ is object.__new__ and (args or kwargs):
-        raise Raised(TypeError(f"{cls.__name__}() takes no arguments"))
-    return made
-
-
-def new_instance(trace: Trace, cls: type) -> Any:
-    if not cls.__dictoffset__ or hasattr(cls, "__del__"):
-        raise Unsupported(f"making a {cls.__name__}, which has no `__dict__` or has a `__del__`")
-    made = static.attempt(object.__new__, cls)
-    return trace.instances.setdefault(id(made), made)
-
-
-def _dataclass_method(trace: Trace, name: str, args: Args, kwargs: Kwargs) -> Any:
-    instance, cls = args[0], attributes.type_of(args[0])
-    if name == "__setattr__":
-        raise Raised(dataclasses.FrozenInstanceError("cannot assign to a field of a frozen dataclass"))
-    fields = dataclasses.fields(cls)
-    if name != "__init__" or len(fields) != len(cls.__dataclass_fields__):  # type: ignore[attr-defined]
-        raise Unsupported(f"`{cls.__name__}.{name}`, which `dataclasses` wrote")
-    positional = [field.name for field in fields if field.init and not field.kw_only]
-    given = dict(zip(positional, args[1:]))
-    accepted = {field.name for field in fields if field.init} - given.keys()
-    if len(args) - 1 > len(positional) or not accepted >= kwargs.keys():
-        raise Raised(TypeError(f"{cls.__name__}() cannot take these arguments"))
-    given |= kwargs
-    assign = attributes.assign_directly if cls.__dataclass_params__.frozen else attributes.assign  # type: ignore[attr-defined]
-    for field in fields:
-        if field.name in given:
-            assign(trace, instance, field.name, given[field.name])
-        elif field.default_factory is not dataclasses.MISSING:
-            assign(
-                trace,
-                instance,
-                field.name,
-                call(trace, trace.world.constant(field.default_factory, field.name), [], {}),
-            )
-        elif field.default is not dataclasses.MISSING:
-            assign(trace, instance, field.name, trace.world.constant(field.default, field.name))
-        elif field.init:
-            raise Raised(TypeError(f"{cls.__name__}() is missing the argument {field.name!r}"))
-    if (finish := attributes.special(trace, instance, "__post_init__")) is not ABSENT:
-        call(trace, finish, [], {})

@@ -1,4 +1,4 @@
-"""Lists, tuples, dicts and sets, and iteration.
+"""Lists, tuples, dicts and sets.
 
 A container that the parsed code made is a real one, so its own methods do the work. An outside one is
 read and written item by item for as long as that is enough, so that a growing log or a large table does
@@ -9,12 +9,10 @@ from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from graphcell.frontend import attributes, calls, control, operators, prelude, purity, static
+from graphcell.frontend import attributes, calls, control, iteration, operators, prelude, purity, static
 from graphcell.frontend.errors import NeedsValue, Raised, Unsupported
 from graphcell.frontend.identity import is_joined
 from graphcell.frontend.numbers import apply, require, to_int
@@ -23,17 +21,15 @@ from graphcell.frontend.values import (
     ABSENT,
     Address,
     Host,
-    Iter,
     Number,
-    OneOf,
     Outside,
     Overlay,
-    Range,
     View,
     one_of,
 )
 from graphcell.ir.primitives.elementwise import select
 from graphcell.ir.primitives.views import reshaped
+from graphcell.ir.values import Var
 from graphcell.tensor.box import Box
 
 TYPES = (list, tuple, dict, set, collections.OrderedDict)
@@ -162,7 +158,7 @@ def call_method(trace: Trace, name: str, receiver: Any, args: Sequence[Any], kwa
     """A built-in container's own method."""
     real = receiver.real if isinstance(receiver, Outside) else receiver
     if name == "__iter__":
-        return new_iterator(trace, iter(opened(trace, receiver)), receiver)
+        return iteration.new_iterator(trace, iter(opened(trace, receiver)), receiver)
     if name == "__len__":
         return _length(trace, receiver)
     method = (
@@ -188,7 +184,7 @@ def _length(trace: Trace, value: Any) -> Any:
 def _sequence_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     is_closed = is_outside_container(receiver) and receiver.opened is None
     if name in ("extend", "__iadd__") and len(args) == 1:
-        args = [to_list(trace, args[0])]
+        args = [iteration.to_list(trace, args[0])]
     if is_closed and name in ("append", "extend", "__iadd__") and len(args) == 1:
         if receiver.appended is None:
             receiver.appended = trace.world.track([])
@@ -204,7 +200,7 @@ def _sequence_method(trace: Trace, name: str, receiver: Any, args: list[Any], kw
     elif name in ("__setitem__", "__delitem__", "insert", "pop", "__mul__", "__rmul__", "__imul__") and args:
         args[0] = index_of(trace, args[0])
         if name == "__setitem__" and isinstance(args[0], slice):
-            args[1] = to_list(trace, args[1])
+            args[1] = iteration.to_list(trace, args[1])
     elif name == "__add__":
         args = [opened(trace, arg) if is_outside_container(arg) else arg for arg in args]
     elif name not in ("append", "extend", "__iadd__", "pop", "copy", "clear", "reverse"):
@@ -237,11 +233,15 @@ def _item(trace: Trace, sequence: Any, index: Any) -> Any:
     return _run(trace, sequence, "__getitem__", index)
 
 
-def as_index(tensor: Box) -> Number:
+def as_index(tensor: Box) -> int | Number:
     value = tensor._value
     if value.type.size != 1 or not value.dtype.is_integer:
         raise Raised(TypeError(f"Only a tensor with one integer can stand for an int, got {value.type}"))
-    return Number(to_int(reshaped(value, ())))
+    return (
+        value.fill
+        if isinstance(value, Var) and value.fill is not None
+        else Number(to_int(reshaped(value, ())))
+    )
 
 
 def _chosen_item(trace: Trace, items: list[Any], index: Number) -> Any:
@@ -256,7 +256,7 @@ def _chosen_item(trace: Trace, items: list[Any], index: Number) -> Any:
 
 
 def sort(trace: Trace, iterable: Any, key: Any = None, reverse: Any = False) -> list[Any]:
-    items = to_list(trace, iterable)
+    items = iteration.to_list(trace, iterable)
     keys = static.known(
         trace, items if key is None else [calls.call(trace, key, [item], {}) for item in items]
     )
@@ -277,6 +277,14 @@ def _dict_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs
         case "__getitem__", [key]:
             if (value := lookup(trace, receiver, key)) is not ABSENT:
                 return value
+            if isinstance(receiver, collections.defaultdict) and receiver.default_factory is not None:
+                return _dict_method(
+                    trace,
+                    "setdefault",
+                    receiver,
+                    [key, calls.call(trace, receiver.default_factory, [], {})],
+                    {},
+                )
             if hasattr(attributes.type_of(receiver), "__missing__"):
                 raise Unsupported("a missing key calls `__missing__`")
             raise Raised(KeyError(key_of(trace, key)))
@@ -302,9 +310,9 @@ def _dict_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs
 def pairs(trace: Trace, source: Any) -> list[tuple[Any, Any]]:
     """What `dict(source)` would hold."""
     if hasattr(attributes.type_of(source), "keys"):
-        keys = to_list(trace, calls.call(trace, attributes.get(trace, source, "keys"), [], {}))
+        keys = iteration.to_list(trace, calls.call(trace, attributes.get(trace, source, "keys"), [], {}))
         return [(key_of(trace, key), operators.get_item(trace, source, key)) for key in keys]
-    found = [unpack(trace, pair, 2) for pair in to_list(trace, source)]
+    found = [iteration.unpack(trace, pair, 2) for pair in iteration.to_list(trace, source)]
     return [(key_of(trace, key), value) for key, value in found]
 
 
@@ -314,99 +322,8 @@ def _set_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs:
     if name in ("add", "discard", "remove", "__contains__"):
         return _run(trace, receiver, name, *[key_of(trace, arg) for arg in args])
     return _run(
-        trace, receiver, name, *[{key_of(trace, item) for item in to_list(trace, arg)} for arg in args]
+        trace,
+        receiver,
+        name,
+        *[{key_of(trace, item) for item in iteration.to_list(trace, arg)} for arg in args],
     )
-
-
-# ---------------------------------------------------------------- iteration
-
-
-def new_iterator(trace: Trace, items: Iterable[Any], *keeps: Any, **details: Any) -> Iter:
-    return Iter(iter(items), keeps, trace.builder, trace.position, **details)
-
-
-def iterate(trace: Trace, value: Any) -> Iter:
-    """`iter(value)`"""
-    if isinstance(value, Iter):
-        return value
-    if isinstance(value, OneOf):
-        return iterate(trace, control.split(trace, value, lambda option: tuple(to_list(trace, option))))
-    if isinstance(value, View):
-        return new_iterator(trace, getattr(opened(trace, value.parts[0]), value.form)(), value)
-    if isinstance(value, Range | range | Box):
-        return _by_index(trace, value)
-    if isinstance(value, Host) and isinstance(value.example, np.ndarray):
-        rows = range(attributes.array_length(trace, value))
-        return new_iterator(trace, (static.fold(trace, operator.getitem, [value, row]) for row in rows))
-    if isinstance(value, Host) or static.is_static(value):
-        return new_iterator(trace, static.attempt(iter, static.known(trace, value)))
-    if (method := attributes.special(trace, value, "__iter__")) is not ABSENT:
-        return iterate(trace, calls.call(trace, method, [], {}))
-    raise Unsupported(f"iterating over a {attributes.type_of(value).__name__}")
-
-
-def _by_index(trace: Trace, value: Any) -> Iter:
-    if isinstance(value, Box):
-        count = static.attempt(len, value)
-
-        def item(position: Any) -> Any:
-            return operators.get_item(trace, value, position)
-
-        return new_iterator(trace, map(item, range(count)), value, indexed=(count, item))
-    start, stop, step = (
-        (*value.parts, value.form) if isinstance(value, Range) else (value.start, value.stop, value.step)
-    )
-
-    def items() -> Iterator[int]:
-        yield from range(static.known(trace, start), static.known(trace, stop), step)
-
-    count = (
-        calls.call_own(trace, prelude.range_length, start, stop, step)
-        if isinstance(value, Range)
-        else len(value)
-    )
-
-    def at(position: Any) -> Any:
-        scaled = position if step == 1 else operators.binary(trace, operator.mul, position, step)
-        return (
-            scaled
-            if type(start) is int and start == 0
-            else operators.binary(trace, operator.add, start, scaled)
-        )
-
-    return new_iterator(trace, items(), value, indexed=(count, at))
-
-
-def advance(trace: Trace, iterator: Iter) -> Any:
-    """The next item, or ABSENT."""
-    if iterator.region is not trace.builder:
-        raise Unsupported("how far an iterator is advanced depends on a tensor")
-    iterator.indexed = None
-    return static.attempt(next, iterator.items, ABSENT)
-
-
-def drain(trace: Trace, iterator: Iter) -> Iterator[Any]:
-    while (item := advance(trace, iterator)) is not ABSENT:
-        yield item
-
-
-def to_list(trace: Trace, value: Any) -> list[Any]:
-    if type(value) in (list, tuple):
-        return list(value)
-    items: list[Any] = []
-    iterator = iterate(trace, value)
-    with trace.keeping(items, iterator):
-        for item in drain(trace, iterator):
-            items.append(item)
-    return items
-
-
-def unpack(trace: Trace, value: Any, count: int, star: int | None = None) -> list[Any]:
-    """The values for `count` assignment targets, of which the one at `star` takes what is left over."""
-    items = to_list(trace, value)
-    if len(items) != count if star is None else len(items) < count - 1:
-        raise Raised(ValueError(f"cannot unpack {len(items)} values into {count} targets"))
-    if star is not None:
-        end = len(items) - (count - star - 1)
-        items[star:end] = [items[star:end]]
-    return items

@@ -15,7 +15,7 @@ from graphcell.frontend import identity, static
 from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.heap import Heap, same_contents
 from graphcell.frontend.outside import Input, as_input
-from graphcell.frontend.trace import Trace
+from graphcell.frontend.trace import Trace, blank
 from graphcell.frontend.values import (
     ABSENT,
     DEAD,
@@ -154,13 +154,15 @@ class Epilogue:
     def _mutable(self, value: Any) -> str:
         """Made empty and then filled, because it may contain itself."""
         cls = self._constant(type(value))
-        is_instance = id(value) in self._trace.instances
-        name = self._define(value, f"object.__new__({cls})" if is_instance else f"{cls}()")
-        if is_instance:
-            self._made[id(vars(value))] = vars(value), f"{name}.__dict__"
-        self.lines.append(
-            self._filling(f"{name}.__dict__" if is_instance else name, vars(value) if is_instance else value)
-        )
+        if id(value) in self._trace.instances:
+            name = self._define(value, f"{self._constant(blank)}({cls})")
+            attributes = self.code(dict(self._trace.attributes_of(value)))
+            self._made[id(self._trace.attributes_of(value))] = value, f"vars({name})"
+            self.lines.append(f"{self._constant(_adopt_attributes)}({name}, {attributes})")
+            return name
+        factory = self.code(value.default_factory) if isinstance(value, collections.defaultdict) else ""
+        name = self._define(value, f"{cls}({factory})")
+        self.lines.append(self._filling(name, value))
         return name
 
     def _filling(self, name: str, contents: Any) -> str:
@@ -285,6 +287,14 @@ def _unpinned(box: Box) -> NDArray:
     box._value = new = Array(old.data, old.type)
     new.boxed, old.data = True, old.data.copy()
     return new.data
+
+
+def _adopt_attributes(instance: Any, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        if isinstance(getattr(type(instance), name, None), types.MemberDescriptorType):
+            object.__setattr__(instance, name, value)
+        else:
+            vars(instance)[name] = value
 
 
 def _bound(function: Any, instance: Any) -> Any:

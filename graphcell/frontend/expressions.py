@@ -8,7 +8,17 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from graphcell.frontend import attributes, calls, containers, control, operators, statements, text, variables
+from graphcell.frontend import (
+    attributes,
+    calls,
+    containers,
+    control,
+    iteration,
+    operators,
+    statements,
+    text,
+    variables,
+)
 from graphcell.frontend.control import Condition
 from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.numbers import from_condition
@@ -72,11 +82,11 @@ def evaluate(trace: Trace, frame: Frame, node: ast.expr) -> Any:
         case ast.Dict():
             return _dict(trace, frame, node)
         case ast.ListComp():
-            return containers.to_list(trace, _comprehension(trace, frame, node.generators, node.elt))
+            return iteration.to_list(trace, _comprehension(trace, frame, node.generators, node.elt))
         case ast.GeneratorExp():
             return _comprehension(trace, frame, node.generators, node.elt)
         case ast.SetComp():
-            items = containers.to_list(trace, _comprehension(trace, frame, node.generators, node.elt))
+            items = iteration.to_list(trace, _comprehension(trace, frame, node.generators, node.elt))
             return {containers.key_of(trace, item) for item in items}
         case ast.DictComp():
             pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
@@ -103,7 +113,7 @@ def _in_order(trace: Trace, frame: Frame, nodes: Sequence[ast.expr | None]) -> l
     try:
         for node in nodes:
             if isinstance(node, ast.Starred):
-                values += containers.to_list(trace, evaluate(trace, frame, node.value))
+                values += iteration.to_list(trace, evaluate(trace, frame, node.value))
             else:
                 values.append(None if node is None else evaluate(trace, frame, node))
     finally:
@@ -204,14 +214,14 @@ def _comprehension(
     trace: Trace, outer: Frame, clauses: Sequence[ast.comprehension], element: ast.expr
 ) -> Iter:
     frame = Frame(outer.scope, outer.function, bound_names([clause.target for clause in clauses]), outer)
-    first = containers.iterate(trace, evaluate(trace, outer, clauses[0].iter))
+    first = iteration.iterate(trace, evaluate(trace, outer, clauses[0].iter))
 
     def items(depth: int, source: Iter) -> Iterator[Any]:
         clause = clauses[depth]
         while True:
             # The frame is entered for one step at a time, because other code runs between the steps.
             with trace.inside(frame), trace.keeping(source):
-                if (item := containers.advance(trace, source)) is ABSENT:
+                if (item := iteration.advance(trace, source)) is ABSENT:
                     return
                 statements.assign(trace, frame, clause.target, item)
                 if not all(_static_filter(trace, frame, test) for test in clause.ifs):
@@ -220,13 +230,13 @@ def _comprehension(
                     found: Iterator[Any] = iter([evaluate(trace, frame, element)])
                 else:
                     found = items(
-                        depth + 1, containers.iterate(trace, evaluate(trace, frame, clauses[depth + 1].iter))
+                        depth + 1, iteration.iterate(trace, evaluate(trace, frame, clauses[depth + 1].iter))
                     )
             yield from found
 
     if any(clause.is_async for clause in clauses):
         raise Unsupported("an asynchronous comprehension")
-    return containers.new_iterator(trace, items(0, first), first, outer, runs_code=True)
+    return iteration.new_iterator(trace, items(0, first), first, outer, runs_code=True)
 
 
 def _static_filter(trace: Trace, frame: Frame, test: ast.expr) -> bool:

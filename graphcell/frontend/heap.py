@@ -11,10 +11,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from graphcell.frontend.trace import Frame, Trace
-from graphcell.frontend.values import Closure, Iter, OneOf, parts_of
+from graphcell.frontend.values import Closure, Exit, Iter, Marker, Number, OneOf, Outside, parts_of
+from graphcell.ir.values import Var
 from graphcell.tensor.box import Box
 
 HOLDERS = (list, dict, set)
+# The commonest values that hold no state. Skipping them early makes a walk several times as fast.
+_STATELESS = frozenset({str, int, float, bool, type(None), frozenset, Var, Outside, Number, Marker, Exit})
 
 
 def same_contents(a: Any, b: Any) -> bool:
@@ -62,6 +65,8 @@ class Heap:
         pending, instances = list(roots), self.trace.instances
         while pending:
             value = pending.pop()
+            if type(value) in _STATELESS:
+                continue
             if isinstance(value, OneOf):
                 pending += value.options.values()
             elif (parts := parts_of(value)) is not None:
@@ -83,7 +88,7 @@ class Heap:
             return [value.frame, value.defaults]
         if isinstance(value, Iter):
             return value.keeps
-        return [vars(value)] if self._follow_bases or not isinstance(value, Box) else []
+        return [self.trace.attributes_of(value)] if self._follow_bases or not isinstance(value, Box) else []
 
     def catch_up(self) -> None:
         """Outside objects that were first read after the snapshot were there all along."""

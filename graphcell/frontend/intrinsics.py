@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import math
 import operator
 import types
 import typing
@@ -19,7 +20,9 @@ from graphcell.frontend import (
     calls,
     containers,
     control,
+    iteration,
     numbers,
+    objects,
     operators,
     prelude,
     protocol,
@@ -48,6 +51,7 @@ from graphcell.ir.origin import UNKNOWN
 from graphcell.ir.primitive import EAGER, at
 from graphcell.ir.primitives.sources import literal
 from graphcell.ir.primitives.views import reshaped
+from graphcell.ir.values import Var
 from graphcell.tensor.box import Box, tracing
 from graphcell.tensor.tensor import Tensor
 
@@ -91,6 +95,12 @@ _written_in_python(sum, prelude.sum_, foldable=True)
 _written_in_python(max, prelude.extreme, True, foldable=True)
 _written_in_python(min, prelude.extreme, False, foldable=True)
 _written_in_python(divmod, prelude.divmod_, foldable=True)
+_written_in_python(math.prod, prelude.prod, foldable=True)
+_written_in_python(operator.itemgetter, prelude.itemgetter)
+_written_in_python(operator.attrgetter, prelude.attrgetter)
+_written_in_python(dict.fromkeys, prelude.fromkeys)
+_written_in_python(itertools.accumulate, prelude.accumulate)
+_written_in_python(itertools.chain.from_iterable, prelude.flattened)
 _written_in_python(any, prelude.any_)
 _written_in_python(all, prelude.all_)
 _written_in_python(map, prelude.map_)
@@ -102,29 +112,32 @@ _written_in_python(dataclasses.fields, prelude.fields)
 
 # ---------------------------------------------------------------- operators and conversions
 
-for (
-    _name
-) in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift eq ne lt le gt ge".split():
-    _intrinsic(getattr(operator, _name))(
-        lambda trace, a, b, _function=getattr(operator, _name): operators.binary(trace, _function, a, b)
-    )
-for _unary in (abs, operator.abs, operator.neg, operator.pos, operator.invert):
-    _intrinsic(_unary)(lambda trace, x, _function=_unary: operators.unary(trace, _function, x))
+
+def _applied_by(apply: Callable[[], Callable[..., Any]], *functions: Any) -> None:
+    """Each of `functions` means `apply()(trace, function, ...)`. Its module may still be loading."""
+    for function in functions:
+        _intrinsic(function)(
+            lambda trace, *args, _function=function, **kwargs: apply()(trace, _function, *args, **kwargs)
+        )
+
+
+_BINARY = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift eq ne lt le gt ge"
+_applied_by(lambda: operators.binary, *[getattr(operator, name) for name in _BINARY.split()])
+_applied_by(lambda: operators.unary, abs, operator.abs, operator.neg, operator.pos, operator.invert)
+_applied_by(lambda: text.deferred, str, repr, ascii, format, str.format, str.join)
 _intrinsic(len)(lambda trace, x: operators.length(trace, x))
 _intrinsic(operator.getitem)(lambda trace, x, index: operators.get_item(trace, x, index))
 _intrinsic(operator.not_)(lambda trace, x: operators.negate(trace, x))
 _intrinsic(bool)(lambda trace, x=False: numbers.from_condition(operators.truth(trace, x)))
 _intrinsic(print, by_option=0)(lambda trace, *args, **kwargs: text.print_(trace, *args, **kwargs))
-for _formatter in (str, repr, ascii, format, str.format, str.join):
-    _intrinsic(_formatter)(
-        lambda trace, *args, _function=_formatter, **kwargs: text.deferred(trace, _function, *args, **kwargs)
-    )
 
 
-def _only_element(tensor: Box, keeps_fraction: bool) -> Number:
+def _only_element(tensor: Box, keeps_fraction: bool) -> Any:
     value = tensor._value
     if value.type.size != 1 or value.dtype.kind == "complex":
         raise Unsupported(f"a {value.type} tensor is turned into a Python number")
+    if isinstance(value, Var) and value.fill is not None:
+        return value.fill
     value = reshaped(value, ())
     if value.dtype.kind != "float":
         return Number(value if value.dtype is dtypes.bool_ else numbers.to_int(value))
@@ -148,7 +161,7 @@ _conversion(float)
 
 
 @_intrinsic(Tensor.item)
-def _item(trace: Trace, tensor: Box, index: Any = None) -> Number:
+def _item(trace: Trace, tensor: Box, index: Any = None) -> Any:
     if index is not None:
         raise Unsupported("`Tensor.item` with an index")
     return _only_element(tensor, keeps_fraction=True)
@@ -194,12 +207,12 @@ _intrinsic(protocol.is_taking_gradient)(lambda trace: protocol.is_taking_gradien
 
 # ---------------------------------------------------------------- containers and iterators
 
-_intrinsic(list)(lambda trace, items=(): containers.to_list(trace, items))
+_intrinsic(list)(lambda trace, items=(): iteration.to_list(trace, items))
 _intrinsic(tuple)(
-    lambda trace, items=(): items if type(items) is tuple else tuple(containers.to_list(trace, items))
+    lambda trace, items=(): items if type(items) is tuple else tuple(iteration.to_list(trace, items))
 )
 _intrinsic(set)(
-    lambda trace, items=(): {containers.key_of(trace, x) for x in containers.to_list(trace, items)}
+    lambda trace, items=(): {containers.key_of(trace, x) for x in iteration.to_list(trace, items)}
 )
 _intrinsic(dict)(lambda trace, items=(), /, **named: dict(containers.pairs(trace, items), **named))
 _intrinsic(collections.OrderedDict)(
@@ -208,21 +221,42 @@ _intrinsic(collections.OrderedDict)(
 _intrinsic(sorted)(
     lambda trace, items, *, key=None, reverse=False: containers.sort(trace, items, key, reverse)
 )
-_intrinsic(iter)(lambda trace, items: containers.iterate(trace, items))
+_intrinsic(iter)(lambda trace, items: iteration.iterate(trace, items))
 _intrinsic(slice, by_option=3)(lambda trace, *bounds: static.attempt(slice, *bounds))
-_intrinsic(tuple.__new__)(lambda trace, cls, items=(): tuple.__new__(cls, containers.to_list(trace, items)))
-for _combiner in (itertools.product, itertools.zip_longest, itertools.pairwise):
-    _intrinsic(_combiner)(
-        lambda trace, *args, _function=_combiner, **kwargs: _combined(trace, _function, args, kwargs)
+_intrinsic(tuple.__new__)(lambda trace, cls, items=(): tuple.__new__(cls, iteration.to_list(trace, items)))
+_applied_by(lambda: _combined, itertools.product, itertools.zip_longest, itertools.pairwise)
+_applied_by(lambda: _selected, itertools.islice, itertools.combinations, itertools.permutations)
+_intrinsic(itertools.repeat)(
+    lambda trace, item, times=None: iteration.new_iterator(
+        trace, itertools.repeat(item, *static.known(trace, [] if times is None else [times])), item
     )
+)
 
 
-def _combined(trace: Trace, function: Any, iterables: Sequence[Any], kwargs: dict[str, Any]) -> Iter:
+def _selected(trace: Trace, function: Any, iterable: Any, *counts: Any) -> Iter:
+    return _combined(trace, lambda items: function(items, *static.known(trace, counts)), iterable)
+
+
+def _combined(trace: Trace, function: Any, *iterables: Any, **kwargs: Any) -> Iter:
     if any(isinstance(iterable, Iter) for iterable in iterables):
-        raise Unsupported(f"`itertools.{function.__name__}` of an iterator")
-    lists = [containers.to_list(trace, iterable) for iterable in iterables]
+        raise Unsupported("this `itertools` function is given an iterator")
+    lists = [iteration.to_list(trace, iterable) for iterable in iterables]
     combined = static.attempt(function, *lists, **static.known(trace, kwargs))
-    return containers.new_iterator(trace, combined, *lists)
+    return iteration.new_iterator(trace, combined, *lists)
+
+
+@_intrinsic(collections.defaultdict)
+def _defaultdict(trace: Trace, factory: Any = None, items: Any = (), /) -> Any:
+    if factory is not None and not isinstance(factory, type):
+        raise Unsupported("a `defaultdict` whose factory is not a class")
+    return collections.defaultdict(factory, containers.pairs(trace, items))
+
+
+@_intrinsic(copy.deepcopy)
+def _deep_copy(trace: Trace, value: Any) -> Any:
+    return (
+        _shallow_copy(trace, value) if isinstance(value, Box) else static.fold(trace, copy.deepcopy, [value])
+    )
 
 
 @_intrinsic(copy.copy)
@@ -248,7 +282,7 @@ def _range(trace: Trace, first: Any, stop: Any = ABSENT, step: Any = 1) -> Any:
 def _next(trace: Trace, iterator: Any, default: Any = ABSENT) -> Any:
     if not isinstance(iterator, Iter):
         raise Unsupported("an iterator from outside is advanced")
-    item = containers.advance(trace, iterator)
+    item = iteration.advance(trace, iterator)
     if item is ABSENT and default is ABSENT:
         raise Raised(StopIteration())
     return default if item is ABSENT else item
@@ -256,9 +290,9 @@ def _next(trace: Trace, iterator: Any, default: Any = ABSENT) -> Any:
 
 @_intrinsic(zip, by_option=0)
 def _zip(trace: Trace, *iterables: Any, strict: Any = False) -> Iter:
-    sources = [containers.iterate(trace, iterable) for iterable in iterables]
-    items = zip(*[containers.drain(trace, source) for source in sources], strict=static.known(trace, strict))
-    zipped = containers.new_iterator(trace, items, *sources, runs_code=any(s.runs_code for s in sources))
+    sources = [iteration.iterate(trace, iterable) for iterable in iterables]
+    items = zip(*[iteration.drain(trace, source) for source in sources], strict=static.known(trace, strict))
+    zipped = iteration.new_iterator(trace, items, *sources, runs_code=any(s.runs_code for s in sources))
     indexed = [source.indexed for source in sources if source.indexed and type(source.indexed[0]) is int]
     if (
         sources
@@ -272,13 +306,13 @@ def _zip(trace: Trace, *iterables: Any, strict: Any = False) -> Iter:
 
 @_intrinsic(enumerate)
 def _enumerate(trace: Trace, iterable: Any, start: Any = 0) -> Iter:
-    source = containers.iterate(trace, iterable)
+    source = iteration.iterate(trace, iterable)
 
     def numbered(position: Any, item: Any) -> tuple[Any, Any]:
         return operators.binary(trace, operator.add, position, start), item
 
-    items = itertools.starmap(numbered, enumerate(containers.drain(trace, source)))
-    result = containers.new_iterator(trace, items, source, start, runs_code=source.runs_code)
+    items = itertools.starmap(numbered, enumerate(iteration.drain(trace, source)))
+    result = iteration.new_iterator(trace, items, source, start, runs_code=source.runs_code)
     if source.indexed and source is not iterable:
         count, item = source.indexed
         result.indexed = count, lambda i: numbered(i, item(i))
@@ -288,9 +322,9 @@ def _enumerate(trace: Trace, iterable: Any, start: Any = 0) -> Iter:
 @_intrinsic(reversed)
 def _reversed(trace: Trace, sequence: Any) -> Iter:
     if isinstance(sequence, range):
-        return containers.iterate(trace, sequence[::-1])
+        return iteration.iterate(trace, sequence[::-1])
     if isinstance(sequence, View) or issubclass(attributes.type_of(sequence), dict):
-        return containers.iterate(trace, containers.to_list(trace, sequence)[::-1])
+        return iteration.iterate(trace, iteration.to_list(trace, sequence)[::-1])
     if isinstance(attributes.special(trace, sequence, "__reversed__"), Method) and isinstance(
         sequence, Outside
     ):
@@ -303,14 +337,14 @@ def _reversed(trace: Trace, sequence: Any) -> Iter:
             trace, operator.sub, operators.binary(trace, operator.sub, count, 1), position
         )
         if isinstance(sequence, Range):
-            return containers.iterate(trace, sequence).indexed[1](index)  # type: ignore[index]
+            return iteration.iterate(trace, sequence).indexed[1](index)  # type: ignore[index]
         return operators.get_item(trace, sequence, index)
 
     def items() -> Iterator[Any]:
         yield from map(item, range(static.known(trace, count)))
 
     indexed = (count, item) if isinstance(sequence, Box | Range) else None
-    return containers.new_iterator(trace, items(), sequence, indexed=indexed)
+    return iteration.new_iterator(trace, items(), sequence, indexed=indexed)
 
 
 # ---------------------------------------------------------------- objects
@@ -319,7 +353,8 @@ _intrinsic(type)(lambda trace, value: attributes.type_of(value))
 _intrinsic(id)(lambda trace, value: Address(None, (value,)))
 _intrinsic(typing.cast, by_option=0)(lambda trace, _, value: value)
 _intrinsic(vars)(lambda trace, value: attributes.get(trace, value, "__dict__"))
-_intrinsic(object.__new__)(lambda trace, cls: calls.new_instance(trace, cls))
+_intrinsic(object.__new__)(lambda trace, cls: objects.new_instance(trace, cls))
+_intrinsic(types.SimpleNamespace)(lambda trace, /, **named: trace.new_instance(types.SimpleNamespace, named))
 _intrinsic(object.__init__)(lambda trace, instance: None)
 _intrinsic(object.__eq__, object.__ne__)(lambda trace, a, b: NotImplemented)
 _intrinsic(types.MethodType)(lambda trace, function, instance: Method(None, (function, instance)))

@@ -6,6 +6,7 @@ value into the layout's leaves, and the code after the region builds a value fro
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -116,10 +117,10 @@ class Join:
         if self._is_owned(path, value):
             if type(value) is list:
                 return "list", len(path.heap.contents(value))
-            if isinstance(value, dict) and all(map(purity.is_atom, path.heap.contents(value))):
+            if type(value) in (dict, OrderedDict) and all(map(purity.is_atom, path.heap.contents(value))):
                 return "dict", type(value), tuple(path.heap.contents(value))
-            if id(value) in self.trace.instances and self._is_owned(path, vars(value)):
-                return "object", type(value), tuple(path.heap.contents(vars(value)))
+            if id(value) in self.trace.instances and self._is_owned(path, self.trace.attributes_of(value)):
+                return "object", type(value), tuple(path.heap.contents(self.trace.attributes_of(value)))
         return "same", (type(value), repr(value)) if type(value) in purity.ATOMS else id(value)
 
     def _is_owned(self, path: Path, value: Any) -> bool:
@@ -168,7 +169,7 @@ class Join:
     def _children(self, kind: str, path: Path, value: Any) -> Sequence[Any]:
         if kind == "parts":
             return parts_of(value) or ()
-        contents = path.heap.contents(vars(value) if kind == "object" else value)
+        contents = path.heap.contents(self.trace.attributes_of(value) if kind == "object" else value)
         return contents if kind == "list" else list(contents.values())
 
     # ---------------------------------------------------------------- crossing
@@ -230,8 +231,6 @@ class Join:
             case "dict":
                 return key[1](zip(key[2], children))
             case "object":
-                made = object.__new__(key[1])
-                vars(made).update(zip(key[2], children))
-                return self.trace.instances.setdefault(id(made), made)
+                return self.trace.new_instance(key[1], dict(zip(key[2], children)))
         assert tag is not None
         return OneOf(tag, dict(enumerate(children)))

@@ -7,7 +7,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from graphcell.frontend import containers, control, exits, expressions, numbers, operators, statements
+from graphcell.frontend import (
+    control,
+    exits,
+    expressions,
+    iteration,
+    numbers,
+    operators,
+    statements,
+)
 from graphcell.frontend.control import Condition
 from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.trace import EXIT, Frame, Trace
@@ -43,7 +51,7 @@ def run_while(trace: Trace, frame: Frame, node: ast.While) -> None:
 
 def run_for(trace: Trace, frame: Frame, node: ast.For) -> None:
     iterable = expressions.evaluate(trace, frame, node.iter)
-    iterator = containers.iterate(trace, iterable)
+    iterator = iteration.iterate(trace, iterable)
     is_private = iterator is not iterable or isinstance(node.iter, ast.Call)
     with trace.keeping(iterator):
         if iterator.indexed is not None and is_private:
@@ -81,7 +89,7 @@ def _run_unrolled(trace: Trace, frame: Frame, node: ast.For, iterator: Iter) -> 
     count, overran = 0, False
     while exits.may_run(frame):
         if frame.locals[EXIT] is Exit.NEXT:
-            item = containers.advance(trace, iterator)
+            item = iteration.advance(trace, iterator)
         else:  # at run time the loop may have ended already
             item, overran = _advance_unnoticed(trace, iterator), True
         if item is ABSENT:
@@ -95,9 +103,9 @@ def _run_unrolled(trace: Trace, frame: Frame, node: ast.For, iterator: Iter) -> 
 
 def _advance_unnoticed(trace: Trace, iterator: Iter) -> Any:
     if not iterator.runs_code:
-        return containers.advance(trace, iterator)
+        return iteration.advance(trace, iterator)
     return control.sealed(
-        trace, lambda: containers.advance(trace, iterator), "a generator expression", quiet=True
+        trace, lambda: iteration.advance(trace, iterator), "a generator expression", quiet=True
     )
 
 

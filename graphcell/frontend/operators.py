@@ -166,7 +166,10 @@ def is_same(trace: Trace, a: Any, b: Any) -> Any:
     if attributes.type_of(a) is bool:
         return binary(trace, operator.eq, a, b)
     if isinstance(a, Host) and isinstance(b, Host):
-        return truth(trace, static.fold(trace, operator.is_, [a, b]))
+        same = a.example is b.example
+        meaning = f"{a.source.path} is {'' if same else 'not '}{b.source.path}"
+        trace.world.prologue.require(f"({a.source.code} is {b.source.code}) is {same}", meaning)
+        return same
     if isinstance(a, tuple | Compound | Host | Number | int | float | str) or isinstance(b, Host | Number):
         raise Unsupported(f"`is` between two {attributes.type_of(a).__name__} values")
     return False

@@ -14,6 +14,12 @@ def sum_(items: Any, /, start: Any = 0) -> Any:
     return start
 
 
+def prod(items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
 def any_(items: Any) -> bool:
     for item in items:
         if item:
@@ -60,7 +66,37 @@ def filter_(function: Any, items: Any) -> Any:
 
 
 def chain(*iterables: Any) -> Any:
+    return flattened(iterables)
+
+
+def flattened(iterables: Any) -> Any:
     return (item for items in iterables for item in items)
+
+
+def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
+    totals = [] if initial is None else [initial]
+
+    def add(item: Any) -> Any:
+        totals[:] = [item if not totals else totals[0] + item if func is None else func(totals[0], item)]
+        return totals[0]
+
+    return chain(totals[:], (add(item) for item in items))
+
+
+def itemgetter(*keys: Any) -> Any:
+    return lambda value: value[keys[0]] if len(keys) == 1 else tuple(value[key] for key in keys)
+
+
+def attrgetter(*paths: str) -> Any:
+    def get(value: Any) -> Any:
+        found = tuple(reduce(getattr, path.split("."), value) for path in paths)
+        return found[0] if len(paths) == 1 else found
+
+    return get
+
+
+def fromkeys(keys: Any, value: Any = None) -> Any:
+    return {key: value for key in keys}
 
 
 def divmod_(a: Any, b: Any) -> Any:
@@ -96,6 +132,12 @@ def remove(items: Any, wanted: Any) -> None:
 
 def sequences_equal(a: Any, b: Any) -> bool:
     return len(a) == len(b) and all_(_matches(x, y) for x, y in zip(a, b))
+
+
+def fields_equal(names: Any, a: Any, b: Any) -> Any:
+    if type(a) is not type(b):
+        return NotImplemented
+    return [getattr(a, name) for name in names] == [getattr(b, name) for name in names]
 
 
 def range_length(start: Any, stop: Any, step: int) -> Any:

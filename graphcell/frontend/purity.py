@@ -31,6 +31,10 @@ _NUMPY_WRITERS = frozenset(
 # Methods of arrays that change the array, or the world.
 ARRAY_WRITERS = frozenset("fill sort partition put resize setfield setflags byteswap __setitem__".split())
 _ARRAY_IO = frozenset({"tofile", "dump"})
+_WRITING_OPERATORS = frozenset(
+    "setitem delitem call iadd isub imul itruediv ifloordiv imod ipow imatmul iand ior ixor ilshift irshift "
+    "iconcat".split()
+)
 _WRITING_KEYWORDS = frozenset({"out", "overwrite_input"})
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented))
@@ -50,14 +54,22 @@ def is_plain_data(value: Any) -> bool:
     """A static value that pure functions may be given, and whose own methods are pure."""
     if type(value) is np.ndarray:
         return not value.dtype.hasobject
-    return is_atom(value) or _package(type(value)) == "fractions"
+    return is_atom(value) or _package(type(value)) == "fractions" or _is_index_trick(value)
+
+
+def _is_index_trick(value: Any) -> bool:
+    return any(value is trick for trick in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid))
 
 
 def is_fixed(value: Any) -> bool:
     """An object that stands for itself in a trace, and is guarded by identity."""
     if isinstance(value, types.FunctionType):
         return not can_parse(value)
-    return isinstance(value, (type, types.ModuleType, enum.Enum, *C_CALLABLES)) or type(value) is object
+    return (
+        isinstance(value, (type, types.ModuleType, enum.Enum, *C_CALLABLES))
+        or type(value) is object
+        or _is_index_trick(value)
+    )
 
 
 def _module(thing: Any) -> str:
@@ -90,6 +102,8 @@ def is_pure(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     if isinstance(function, np.ufunc):
         return len(args) <= function.nin
     name = getattr(function, "__name__", "")
+    if name.strip("_") in _WRITING_OPERATORS:
+        return False
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     if owner is not None and not isinstance(owner, types.ModuleType):
         cls = owner if isinstance(owner, type) else type(owner)

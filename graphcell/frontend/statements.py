@@ -10,10 +10,10 @@ from typing import Any
 from graphcell.frontend import (
     attributes,
     calls,
-    containers,
     control,
     exits,
     expressions,
+    iteration,
     loops,
     operators,
     purity,
@@ -141,7 +141,7 @@ def assign(trace: Trace, frame: Frame, target: ast.expr, value: Any) -> None:
         else:
             assert isinstance(target, ast.Tuple | ast.List)
             star = next((i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
-            for part, item in zip(target.elts, containers.unpack(trace, value, len(target.elts), star)):
+            for part, item in zip(target.elts, iteration.unpack(trace, value, len(target.elts), star)):
                 assign(trace, frame, part.value if isinstance(part, ast.Starred) else part, item)
 
 

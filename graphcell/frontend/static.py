@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.frontend import containers, purity
+from graphcell.frontend import attributes, containers, iteration, purity
 from graphcell.frontend.errors import NeedsValue, Raised, Unsupported
 from graphcell.frontend.guards import Source, same
 from graphcell.frontend.trace import Trace
@@ -42,7 +42,7 @@ def attempt(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def mapped(trace: Trace, value: Any, leaf: Callable[[Any], Any]) -> Any:
     """`value` in plain containers, with `leaf` applied to all else. What has not changed is not copied."""
     if isinstance(value, Iter | View):
-        value = containers.to_list(trace, value)
+        value = iteration.to_list(trace, value)
     elif containers.is_outside_container(value):
         value = containers.opened(trace, value)
     if isinstance(value, list | tuple):
@@ -91,19 +91,34 @@ def fold(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs | None
     """Call a pure function now, or, if an argument changes from call to call, as part of the guards."""
     args, kwargs = mapped(trace, (tuple(args), kwargs or {}), _data)
     assert kwargs is not None
-    if not any(isinstance(leaf, Host) for leaf in leaves(trace, (args, kwargs))):
+    given = leaves(trace, (args, kwargs))
+    for leaf in given:
+        if callable(leaf) and not isinstance(leaf, type) and not purity.is_pure(leaf, (), {}):
+            raise Unsupported(
+                f"`{name_of(function)}` may call `{name_of(leaf)}`, which is not known to be pure"
+            )
+    first = next((leaf for leaf in given if isinstance(leaf, Host)), None)
+    if first is None and not trace.depth:
         return _static_result(trace, attempt(function, *args, **kwargs))
-    examples, named = mapped(
-        trace, (args, kwargs), lambda leaf: leaf.example if isinstance(leaf, Host) else leaf
-    )
+    examples, named = mapped(trace, (args, kwargs), _read_only)
     result = attempt(function, *examples, **named)
+    if first is None:
+        return _static_result(trace, result)
     if isinstance(result, Iterator):
         return fold(trace, function, *known(trace, (args, kwargs)))
     arguments = [_code(trace, arg) for arg in args] + [f"**{_code(trace, kwargs)}"] * bool(kwargs)
-    first = next(leaf for leaf in leaves(trace, (args, kwargs)) if isinstance(leaf, Host))
     code = f"{trace.world.prologue.constant(function)}({', '.join(arguments)})"
     path = f"{name_of(function)}({first.source.path[-80:]})"
     return trace.world.adopt(result, trace.world.prologue.read(code, path, repeatable=False), derived=True)
+
+
+def _read_only(leaf: Any) -> Any:
+    """So that an `out` argument given by position fails here, and is left to Python."""
+    value = leaf.example if isinstance(leaf, Host) else leaf
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
 
 
 def _code(trace: Trace, value: Any) -> str:
@@ -126,7 +141,7 @@ def _code(trace: Trace, value: Any) -> str:
 
 def _static_result(trace: Trace, result: Any) -> Any:
     if isinstance(result, Iterator):
-        return containers.new_iterator(trace, result)
+        return iteration.new_iterator(trace, result)
     for leaf in leaves(trace, result):
         if not is_static(leaf):
             raise Unsupported(f"a call gives a {type(leaf).__name__}, which compiled code cannot hold")
@@ -148,7 +163,7 @@ def change_array(trace: Trace, function: Any, array: Any, args: Sequence[Any], k
 def apply_operator(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs | None = None) -> Any:
     """Call graphcell's own code on traced tensors. Changing values go in as data if they can."""
     given = (
-        tuple(containers.to_list(trace, arg) if isinstance(arg, Iter) else arg for arg in args),
+        tuple(iteration.to_list(trace, arg) if isinstance(arg, Iter) else arg for arg in args),
         kwargs or {},
     )
     symbolic = [leaf for leaf in leaves(trace, given) if isinstance(leaf, Symbolic)]
@@ -163,7 +178,8 @@ def apply_operator(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwa
         # The operator may only have refused a stand-in.
         if isinstance(raised.error, TypeError) and any(isinstance(leaf, Number) for leaf in symbolic):
             raise NeedsValue from raised
-        if any(not isinstance(leaf, Host | Number) for leaf in symbolic):
+        objects = [leaf for leaf in symbolic if not isinstance(leaf, Host | Number)]
+        if any(not issubclass(attributes.type_of(leaf), Primitive) for leaf in objects):
             raise Unsupported(f"`{name_of(function)}` is given an object that is not a tensor") from raised
         raise
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.frontend import attributes, containers, control, static
+from graphcell.frontend import attributes, control, iteration, static
 from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import Host, HostNumber, Iter, Number, OneOf, Text, View, number_type
@@ -101,7 +101,7 @@ def deferred(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(arg, OneOf) for arg in args):
         return control.split_each(trace, args, lambda *args: deferred(trace, function, *args, **kwargs))
     if function is str.join:
-        args = (args[0], *[containers.to_list(trace, arg) for arg in args[1:]])
+        args = (args[0], *[iteration.to_list(trace, arg) for arg in args[1:]])
     if any(isinstance(arg, Iter | View) for arg in args):
         raise Unsupported("an iterator or a view of a dict is formatted")
     if not _is_run_time(trace, (*args, kwargs)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import types
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ class Frame:
     parent: Frame | None = None
     cells: dict[str, Outside] = field(default_factory=dict)  # locals that real closures share
     locals: Overlay = field(default_factory=lambda: Overlay(lambda name: ABSENT))
+    entered: tuple[int, Any] = (0, None)  # in how many regions it was called, and an outline of its arguments
 
     def __post_init__(self) -> None:
         self.locals.update({EXIT: Exit.NEXT, RESULT: DEAD})
@@ -42,6 +44,10 @@ class Frame:
         for name in self.locals:
             if name in self.names and name not in live:
                 self.locals[name] = DEAD
+
+
+def blank(cls: Any) -> Any:
+    return cls() if cls is types.SimpleNamespace else object.__new__(cls)
 
 
 class _RootBuilder(Builder):
@@ -57,7 +63,8 @@ class Trace:
         self.world = World(self.builder, history)
         self.frames: list[Frame] = []
         self.pending: list[Any] = []  # values that only an unfinished expression or loop refers to
-        self.instances: dict[int, Any] = {}  # objects that the parsed code made
+        # Objects that the parsed code made, by id. Each stays empty, and its attributes stand beside it.
+        self.instances: dict[int, tuple[Any, dict[str, Any]]] = {}
         self.identities: dict[int, tuple[Any, int]] = {}  # see `identity`
         self.last_identity = 0
         self.snapshots: dict[int, dict[str, Any]] = {}  # of the operators' attributes
@@ -100,6 +107,15 @@ class Trace:
             yield
         finally:
             self.pending.pop()
+
+    def new_instance(self, cls: Any, attributes: dict[str, Any]) -> Any:
+        made = blank(cls)
+        self.instances[id(made)] = made, attributes
+        return made
+
+    def attributes_of(self, made: Any) -> dict[str, Any]:
+        """Of a traced tensor, or of an object that the parsed code made."""
+        return self.instances[id(made)][1] if id(made) in self.instances else vars(made)
 
     def locate(self, frame: Frame, node: ast.expr | ast.stmt) -> None:
         """Attribute what is bound next to this line, if it is the user's."""

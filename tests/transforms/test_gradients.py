@@ -1,0 +1,167 @@
+"""Expected values are derivatives worked out by hand."""
+
+import numpy as np
+import pytest
+
+import graphcell as gc
+from graphcell import Parameter, ParameterTuple, context, nn, ops
+from tests.frontend.oracle import assert_same, f32, i32, mode
+
+
+@pytest.fixture(autouse=True, params=[context.GRAPH_MODE, context.PYNATIVE_MODE], ids=["graph", "pynative"])
+def strict_in_both_modes(request):
+    context.set_context(strict=True)
+    with mode(request.param):
+        yield
+    context.set_context(strict=False)
+
+
+class Product(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.unused = Parameter(f32(3)), Parameter(f32([1, 1]))
+
+    def construct(self, x, y, power=1):
+        return x * y**power * self.weight
+
+
+X, Y = f32([1, 2]), f32(5)
+
+
+def test_grad_operation_flags():
+    net = Product()
+    weights, by_inputs, by_weights = (
+        ParameterTuple(net.trainable_params()),
+        (f32([15, 15]), f32(9)),
+        (f32(15), f32([0, 0])),
+    )
+    assert_same(ops.GradOperation()(net)(X, Y), by_inputs[0])
+    assert_same(ops.GradOperation(get_all=True)(net)(X, Y, 1), by_inputs)
+    assert_same(ops.GradOperation(get_by_list=True)(net, weights)(X, Y), by_weights)
+    assert_same(ops.GradOperation(True, True)(net, weights)(X, Y), (by_inputs, by_weights))
+    assert_same(ops.GradOperation(sens_param=True)(net)(X, Y, f32([1, -2])), f32([15, -30]))
+
+
+def test_grad_operation_inside_construct_and_nested():
+    class Derivative(nn.Cell):
+        def __init__(self, network):
+            super().__init__()
+            self.network = network
+
+        def construct(self, x):
+            return ops.GradOperation()(self.network)(x)
+
+    assert Derivative(Derivative(lambda x: x * x * x))(f32(2)) == 12
+
+
+def test_positions_weights_and_auxiliary_outputs():
+    net = Product()
+
+    def forward(x, y):
+        return net(x, y, power=2).sum(), x * 7, "note"
+
+    (loss, extra, note), (by_y, by_weight) = gc.value_and_grad(forward, 1, net.weight, has_aux=True)(X, Y)
+    assert_same((loss, extra, note, by_y, by_weight), (f32(225), f32([7, 14]), "note", f32(90), f32(75)))
+    assert_same(gc.grad(forward, (1, 0), has_aux=True)(X, Y)[0], (f32(90), f32([75, 75])))
+    assert_same(gc.grad(forward, None, [net.weight])(X, Y), (f32(75),))
+
+
+def test_structured_arguments_outputs_and_seeds():
+    def function(pair, table):
+        return pair[0] * table["k"], [pair[1] * 2, None]
+
+    found = gc.grad(function, (0, 1), sens_param=True)(
+        [f32(2), f32(3)], {"k": f32(4), "n": i32(1)}, (f32(1), [f32(10)])
+    )
+    assert_same(found, ([f32(4), f32(20)], {"k": f32(2), "n": i32(0)}))
+
+
+def test_one_tensor_in_two_roles_gets_two_gradients():
+    x = f32(3)
+    assert_same(gc.grad(lambda a, b: a * b * b * x, (0, 1))(x, x), (f32(27), f32(54)))
+
+
+def test_stop_gradient_holds_at_every_order():
+    first = gc.grad(lambda x: x * x * ops.stop_gradient(x))
+    assert (first(f32(3)), gc.grad(first)(f32(3))) == (18, 6)
+
+
+def test_a_weight_that_is_updated_in_the_forward_pass():
+    weight = Parameter(f32(2))
+
+    def function(x):
+        y = x * weight * weight
+        ops.Assign()(weight, f32(100))
+        return y
+
+    assert_same(gc.grad(function, 0, weight)(f32(3)), (f32(4), f32(12)))
+    assert weight == 100
+
+
+class Clipped(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.weight = Parameter(f32(3))
+
+    def construct(self, x, factor):
+        return x * x * self.weight * factor
+
+    def bprop(self, x, factor, out, dout):
+        return dout * x * self.weight + out * 0, None
+
+
+def test_bprop_replaces_the_inputs_gradient_and_parameters_keep_theirs():
+    net = Clipped()
+    assert_same(gc.grad(lambda x: net(x, 2) * 5, 0, net.weight)(f32(2)), (f32(30), f32(40)))
+    assert gc.grad(gc.grad(net))(f32(2), 2) == 3
+
+
+def test_bprop_inside_a_loop():
+    net = Clipped()
+
+    def function(x):
+        while x < 100:
+            x = net(x, 1)
+        return x
+
+    assert gc.grad(function)(f32(2)) == (3 * 2) * (3 * 12)
+
+
+def test_a_bprop_of_the_wrong_shape_is_refused():
+    class Wrong(nn.Cell):
+        def construct(self, x):
+            return x * 2
+
+        def bprop(self, x, out, dout):
+            return (ops.Concat()((dout, dout)),)
+
+    with pytest.raises(ValueError, match=r"bprop is float32\[4\].*float32\[2\]"):
+        gc.grad(Wrong())(X)
+
+
+def test_a_compiled_function_under_an_eager_gradient():
+    compiled = gc.jit(lambda x: (x * x).sum())
+    np.testing.assert_allclose(gc.grad(lambda x: compiled(x * 3) * 2)(X).asnumpy(), [36, 72])
+
+
+def test_gradient_functions_that_are_made_anew_share_their_code():
+    net = Product()
+    assert [gc.explain(gc.grad(net), X, Y).compilations for _ in range(3)] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("make", "error"),
+    [
+        (lambda: gc.grad(3), TypeError),
+        (lambda: gc.grad(abs, None), ValueError),
+        (lambda: gc.grad(abs, (0, 0)), ValueError),
+        (lambda: gc.grad(abs, 0.5), TypeError),
+        (lambda: gc.grad(abs, 1)(X), ValueError),
+        (lambda: gc.grad(abs)("text"), TypeError),
+        (lambda: gc.grad(abs, has_aux=True)(X), ValueError),
+        (lambda: ops.GradOperation(get_all=1), TypeError),
+    ],
+)
+def test_bad_arguments_are_refused(make, error):
+    with pytest.raises(error):
+        make()
