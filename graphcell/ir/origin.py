@@ -17,7 +17,7 @@ class Origin:
     line: int = 0
     function: str = ""
     cell_path: str = ""  # "network-Net/fc-Dense": attribute and class of each enclosing Cell
-    operator: Any = None  # the operator instance being applied, if any
+    operator: Any = None  # while a plan is made: the `Application` of the operator that made the node
     backward: bool = False  # made by the gradient rule of a node with this origin
 
     def __str__(self) -> str:

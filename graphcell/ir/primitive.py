@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphcell.ir.factors import Factors
 from graphcell.ir.origin import UNKNOWN, Origin
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import Array, NDArray, NotConcreteError, Value
@@ -49,6 +50,8 @@ class Primitive:
     scalar: Callable[..., Any] | None = None
     # Composites only: the same result from other primitives. It stands in for `reference`.
     decompose: Callable[..., Any] | None = None
+    # types -> how it can be sharded. A composite that gives None is sharded as its decomposition.
+    factors: Callable[..., Factors | None] | None = None
     multiple: bool = False
     effect: bool = False  # runs in order, and runs even if its results are unused
 

@@ -8,26 +8,41 @@ from collections.abc import Callable
 from typing import Any
 
 from graphcell.ir import dtypes
+from graphcell.ir.factors import Factors, by_axis
 from graphcell.ir.graph import trace
 from graphcell.ir.primitive import Gradient, Primitive, partials
 from graphcell.ir.primitives.elementwise import cast, eq, exp, log, masked, sqrt
 from graphcell.ir.primitives.reductions import argmax, reduce_max, reduce_sum
 from graphcell.ir.primitives.sources import iota
-from graphcell.ir.primitives.views import Ints, overlap_add, pad, reshaped, slice_, spread, windows
+from graphcell.ir.primitives.views import (
+    HALO,
+    Ints,
+    overlap_add,
+    overlapping_axes,
+    pad,
+    reshaped,
+    slice_,
+    spread,
+    windows,
+)
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import Value
 
 Padding = tuple[tuple[int, int], ...]
 
 
-def _composite(decompose: Callable[..., Value], gradient: Gradient | None = None) -> Primitive:
+def _composite(
+    decompose: Callable[..., Value], factors: Callable[..., Factors | None], gradient: Gradient | None = None
+) -> Primitive:
     """Its type is that of the decomposition, and so is its gradient unless one is given."""
 
     @functools.lru_cache(maxsize=256)
     def infer(*types: TensorType, **params: Any) -> TensorType:
         return trace(lambda *inputs: [decompose(*inputs, **params)], types).outputs[0].type
 
-    return Primitive(decompose.__name__.lstrip("_"), infer, gradient=gradient, decompose=decompose)
+    return Primitive(
+        decompose.__name__.lstrip("_"), infer, gradient=gradient, decompose=decompose, factors=factors
+    )
 
 
 def _in_float32(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -64,8 +79,16 @@ def _log_softmax(x: Value, axes: Ints) -> Value:
     return shifted - spread(log(reduce_sum(exp(shifted), axes=axes)), axes, x.shape)
 
 
-softmax = _composite(_softmax, partials(lambda g, out, x, axes: out * (g - _total(g * out, axes))))
-log_softmax = _composite(_log_softmax, partials(lambda g, out, x, axes: g - exp(out) * _total(g, axes)))
+def _row_factors(x: TensorType, axes: Ints) -> Factors:
+    return by_axis([x], x.shape, axes, "the axis that it normalises", 5 * x.size)
+
+
+softmax = _composite(
+    _softmax, _row_factors, partials(lambda g, out, x, axes: out * (g - _total(g * out, axes)))
+)
+log_softmax = _composite(
+    _log_softmax, _row_factors, partials(lambda g, out, x, axes: g - exp(out) * _total(g, axes))
+)
 
 # ---------------------------------------------------------------- normalisation
 
@@ -99,8 +122,13 @@ def _normalize_gradient(g: Value, _: Value, x: Value, axes: Ints, epsilon: float
     return (g - shift - out * tilt) * scale
 
 
+def _normalize_factors(x: TensorType, axes: Ints, epsilon: float) -> Factors | None:
+    """Rows stay whole. Statistics taken across the batch are shared between devices."""
+    return _row_factors(x, axes) if axes == tuple(range(x.ndim - len(axes), x.ndim)) else None
+
+
 # Zero mean and unit variance over `axes`: the core of every norm layer.
-normalize = _composite(_normalize, partials(_normalize_gradient))
+normalize = _composite(_normalize, _normalize_factors, partials(_normalize_gradient))
 
 # ---------------------------------------------------------------- max pooling
 
@@ -136,6 +164,14 @@ def _max_pool_grad(x: Value, g: Value, window: Ints, strides: Ints, padding: Pad
     return slice_(summed, starts=starts, sizes=x.shape, steps=(1,) * x.ndim)
 
 
+def _pool_factors(x: TensorType, *g: TensorType, window: Ints, strides: Ints, padding: Padding) -> Factors:
+    padded = [axis for axis, pads in enumerate(padding, x.ndim - len(padding)) if any(pads)]
+    result = x if g else max_pool.infer(x, window=window, strides=strides, padding=padding)
+    return by_axis([x, *g], result.shape, overlapping_axes(x.shape, window, strides) + padded, HALO, x.size)
+
+
 # Over the last len(window) axes of a float tensor. A window's gradient goes to its first maximum.
-max_pool = _composite(_max_pool, partials(lambda g, out, x, **params: max_pool_grad(x, g, **params)))
-max_pool_grad: Primitive = _composite(_max_pool_grad)
+max_pool: Primitive = _composite(
+    _max_pool, _pool_factors, partials(lambda g, out, x, **params: max_pool_grad(x, g, **params))
+)
+max_pool_grad: Primitive = _composite(_max_pool_grad, _pool_factors)

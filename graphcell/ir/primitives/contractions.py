@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from graphcell.ir.factors import Factors, named
 from graphcell.ir.primitive import Primitive, partials
 from graphcell.ir.primitives.elementwise import conjugate, widen
 from graphcell.ir.primitives.typing_rules import FLOAT, NUMERIC, require, require_alike
+from graphcell.ir.primitives.views import HALO
 from graphcell.ir.types import Shape, TensorType
 from graphcell.ir.values import NDArray, Value
 
@@ -41,7 +44,17 @@ def _matmul_by_b(g: Value, out: Value, a: Value, b: Value, transpose_a: bool, tr
     return matmul(conjugate(a), g, transpose_a=not transpose_a, transpose_b=False)
 
 
-matmul = Primitive("matmul", _matmul_type, _matmul, partials(_matmul_by_a, _matmul_by_b))
+def _matmul_factors(a: TensorType, b: TensorType, transpose_a: bool, transpose_b: bool) -> Factors:
+    batch, out = range(a.ndim - 2), _matmul_type(a, b, transpose_a, transpose_b)
+    operands = [(*batch, *("km" if transpose_a else "mk")), (*batch, *("nk" if transpose_b else "kn"))]
+    result = ((*batch, *"mn"), out.shape)
+    flops = 2 * a.size * out.shape[-1]
+    return named([a.shape, b.shape], operands, [result], reduced="k", contraction=True, flops=flops)
+
+
+matmul = Primitive(
+    "matmul", _matmul_type, _matmul, partials(_matmul_by_a, _matmul_by_b), factors=_matmul_factors
+)
 
 # ---------------------------------------------------------------- convolution
 
@@ -133,6 +146,28 @@ def _conv_weight_grad(x: NDArray, g: NDArray, geometry: ConvGeometry, shape: Sha
     return kernel.reshape(shape)
 
 
+def _conv_factors(x: Shape, w: Shape, geometry: ConvGeometry, order: str, reduced: str) -> Factors:
+    """`order` lists the operands and then the result, of image x, kernel w and output y."""
+    y = (x[0], w[0], *geometry.output_size(x, w))
+    names = {"x": "nchw", "w": "ocij", "y": "nohw"}
+    whole: dict[Any, str] = dict.fromkeys("ij", "an axis of its kernel")
+    for name, size, taps, pads, stride in zip("hw", x[2:], w[2:], geometry.padding, geometry.strides):
+        if taps > stride or any(pads) or size % stride or geometry.dilations != (1, 1):
+            whole[name] = HALO
+    if geometry.groups > 1:
+        whole |= dict.fromkeys("co", "the channels of a grouped convolution")
+    *operands, result = [(names[tensor], {"x": x, "w": w, "y": y}[tensor]) for tensor in order]
+    return named(
+        [shape for _, shape in operands],
+        [row for row, _ in operands],
+        [result],
+        whole=whole,
+        reduced=reduced,
+        contraction=True,
+        flops=2 * math.prod(y) * math.prod(w[1:]),
+    )
+
+
 # The three are the partial derivatives of one trilinear form, so their gradients are each other.
 conv: Primitive = Primitive(
     "conv",
@@ -142,6 +177,7 @@ conv: Primitive = Primitive(
         lambda g, out, x, w, geometry: conv_input_grad(g, w, geometry=geometry, shape=x.shape),
         lambda g, out, x, w, geometry: conv_weight_grad(x, g, geometry=geometry, shape=w.shape),
     ),
+    factors=lambda x, w, geometry: _conv_factors(x.shape, w.shape, geometry, "xwy", "c"),
 )
 conv_input_grad: Primitive = Primitive(
     "conv_input_grad",
@@ -151,6 +187,7 @@ conv_input_grad: Primitive = Primitive(
         lambda x, out, g, w, geometry, shape: conv(x, w, geometry=geometry),
         lambda x, out, g, w, geometry, shape: conv_weight_grad(x, g, geometry=geometry, shape=w.shape),
     ),
+    factors=lambda g, w, geometry, shape: _conv_factors(shape, w.shape, geometry, "ywx", "o"),
 )
 conv_weight_grad: Primitive = Primitive(
     "conv_weight_grad",
@@ -160,4 +197,5 @@ conv_weight_grad: Primitive = Primitive(
         lambda w, out, x, g, geometry, shape: conv_input_grad(g, w, geometry=geometry, shape=x.shape),
         lambda w, out, x, g, geometry, shape: conv(x, w, geometry=geometry),
     ),
+    factors=lambda x, g, geometry, shape: _conv_factors(x.shape, shape, geometry, "xyw", "nhw"),
 )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphcell.ir import dtypes
+from graphcell.ir.factors import aligned, unsplit
 from graphcell.ir.primitive import Primitive
 from graphcell.ir.primitives.typing_rules import require
 from graphcell.ir.types import TensorType
@@ -29,6 +30,15 @@ def _log(*arrays: NDArray, emit: Callable[..., Any]) -> tuple[()]:
 
 
 # Stops the graph unless every element of `ok` is true. A compiled graph that stops has changed nothing.
-check = Primitive("check", _check_type, _check, multiple=True, effect=True)
+check = Primitive(
+    "check", _check_type, _check, factors=lambda ok, **_: aligned(ok.shape, 1, 0), multiple=True, effect=True
+)
 # Hands copies of its operands to `emit`. A compiled graph does so, in order, once it has finished.
-log = Primitive("log", lambda *types, emit: (), _log, multiple=True, effect=True)
+log = Primitive(
+    "print",
+    lambda *types, emit: (),
+    _log,
+    factors=lambda *types, emit: unsplit(types, (), "a printed axis"),
+    multiple=True,
+    effect=True,
+)

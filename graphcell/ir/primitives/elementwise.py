@@ -6,6 +6,7 @@ Python's operators (a Python number takes the other side's dtype), and `m` is th
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ import numpy as np
 
 from graphcell.ir import dtypes
 from graphcell.ir.dtypes import DType
+from graphcell.ir.factors import Factors, aligned
 from graphcell.ir.places import Place
 from graphcell.ir.primitive import Primitive, partials
 from graphcell.ir.primitives.sources import full_like
@@ -44,6 +46,7 @@ def _elementwise(
     scalar: Callable[..., Any],
     *rules: Rule | None,
     result: Callable[[DType], DType] = lambda dtype: dtype,
+    linear: bool = False,
 ) -> Primitive:
     def infer(*types: TensorType) -> TensorType:
         require_alike(name, kinds, *types)
@@ -53,7 +56,13 @@ def _elementwise(
     def widened(*arrays: NDArray) -> Any:
         return reference(*map(widen, arrays))
 
-    return Primitive(name, infer, widened, partials(*rules) if rules else None, scalar=scalar)
+    gradient = partials(*rules) if rules else None
+    factors = functools.partial(pointwise, linear=linear)
+    return Primitive(name, infer, widened, gradient, scalar=scalar, factors=factors)
+
+
+def pointwise(*types: TensorType, linear: bool = False, **_: Any) -> Factors:
+    return aligned(types[0].shape, len(types), 1, linear, types[0].size)
 
 
 def widen(array: NDArray) -> NDArray:
@@ -107,10 +116,10 @@ def _power_by_exponent(out: Value, x: Value, y: Value) -> Value:
 
 
 add: Primitive = _elementwise(
-    "add", NUMERIC, np.add, lambda m, x, y: x + y, lambda g, *_: g, lambda g, *_: g
+    "add", NUMERIC, np.add, lambda m, x, y: x + y, lambda g, *_: g, lambda g, *_: g, linear=True
 )  # fmt: skip
 sub: Primitive = _elementwise(
-    "sub", NUMERIC, np.subtract, lambda m, x, y: x - y, lambda g, *_: g, lambda g, *_: -g
+    "sub", NUMERIC, np.subtract, lambda m, x, y: x - y, lambda g, *_: g, lambda g, *_: -g, linear=True
 )  # fmt: skip
 mul: Primitive = _elementwise(
     "mul", NUMERIC, np.multiply, lambda m, x, y: x * y,
@@ -143,7 +152,7 @@ minimum: Primitive = _elementwise(
     "minimum", ORDERED, np.minimum, lambda m, x, y: m.minimum(x, y),
     lambda g, out, x, y: masked(x < y, g), lambda g, out, x, y: masked(~(x < y), g),
 )  # fmt: skip
-neg: Primitive = _elementwise("neg", NUMERIC, np.negative, lambda m, x: -x, lambda g, *_: -g)
+neg: Primitive = _elementwise("neg", NUMERIC, np.negative, lambda m, x: -x, lambda g, *_: -g, linear=True)
 abs_: Primitive = _elementwise("abs", REAL, np.abs, lambda m, x: abs(x), _slope(lambda out, x: sign(x)))
 sign: Primitive = _elementwise("sign", REAL, np.sign, lambda m, x: m.sign(x))
 floor: Primitive = _elementwise("floor", FLOAT, np.floor, lambda m, x: m.floor(x))
@@ -212,6 +221,7 @@ select: Primitive = Primitive(
     np.where,
     partials(None, lambda g, out, keep, x, y: masked(keep, g), lambda g, out, keep, x, y: masked(~keep, g)),
     scalar=lambda m, keep, x, y: m.where(keep, x, y),
+    factors=pointwise,
 )
 
 # ---------------------------------------------------------------- conversions
@@ -259,6 +269,7 @@ convert: Primitive = Primitive(
     convert_array,
     partials(lambda g, out, x, dtype: cast(g, x.dtype)),
     scalar=lambda m, x, dtype: m.cast(x, dtype),
+    factors=pointwise,
 )
 real: Primitive = _elementwise(
     "real", ("complex",), np.real, lambda m, x: x.real,
@@ -288,4 +299,5 @@ transfer: Primitive = Primitive(
     _transfer_type,
     lambda x, place: x,
     partials(lambda g, out, x, place: transfer(g, place=x.type.place)),
+    factors=pointwise,
 )

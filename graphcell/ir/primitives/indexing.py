@@ -7,12 +7,14 @@ too, reads zero and writes nothing; an operator that must raise adds a `check`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graphcell.ir import dtypes
+from graphcell.ir.factors import Factors, named
 from graphcell.ir.primitive import Primitive, partials
 from graphcell.ir.primitives.elementwise import eq, masked, widen
 from graphcell.ir.primitives.sources import filled, full_like, iota, zeros
@@ -81,11 +83,37 @@ def _scatter_by_updates(g: Value, out: Value, x: Value, updates: Value, *indices
     return masked(broadcast_to(reshaped(is_last, index.shape + trailing), picked.shape), picked)
 
 
+def _factors(x: TensorType, indices: Sequence[TensorType], axis: int, writes: str = "") -> Factors:
+    """A device that holds part of an addressed axis serves the positions in that part."""
+    addressed = range(axis, axis + len(indices))
+    index = [("index", i) for i in range(indices[0].ndim)]
+    picked = (
+        [*range(axis), *index, *range(addressed.stop, x.ndim)],
+        _gather_type(x, *indices, axis=axis).shape,
+    )
+    table = (range(x.ndim), x.shape)
+    tensors = [table, picked] if writes else [table]
+    rules: dict[str, dict[str, Any]] = {
+        "": {"reduced": addressed, "combine": "max" if x.dtype is dtypes.bool_ else "sum"},
+        "add": {"reduced": index, "addends": (0,)},
+        "set": {"whole": dict.fromkeys(index, "its indices, of which the last must win")},
+    }
+    return named(
+        [*[shape for _, shape in tensors], *[type.shape for type in indices]],
+        [*[names for names, _ in tensors], *[index] * len(indices)],
+        [table if writes else picked],
+        positions=list(enumerate(addressed, start=len(tensors))),
+        flops=math.prod(picked[1]),
+        **rules[writes],
+    )
+
+
 gather: Primitive = Primitive(
     "gather",
     _gather_type,
     _gather,
     partials(lambda g, out, x, *indices, axis: scatter_add(zeros(x.type), g, *indices, axis=axis)),
+    factors=lambda x, *indices, axis: _factors(x, indices, axis),
 )
 # Where positions repeat, the last in row-major order wins.
 scatter: Primitive = Primitive(
@@ -96,6 +124,7 @@ scatter: Primitive = Primitive(
         lambda g, out, x, updates, *indices, axis: scatter(g, full_like(updates, 0), *indices, axis=axis),
         _scatter_by_updates,
     ),
+    factors=lambda x, updates, *indices, axis: _factors(x, indices, axis, "set"),
 )
 scatter_add: Primitive = Primitive(
     "scatter_add",
@@ -104,4 +133,5 @@ scatter_add: Primitive = Primitive(
     partials(
         lambda g, *_, axis: g, lambda g, out, x, updates, *indices, axis: gather(g, *indices, axis=axis)
     ),
+    factors=lambda x, updates, *indices, axis: _factors(x, indices, axis, "add"),
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphcell.ir.dtypes import uint32, uint64
 from graphcell.ir.primitive import Primitive
+from graphcell.ir.primitives.elementwise import pointwise
 from graphcell.ir.primitives.typing_rules import require
 from graphcell.ir.types import TensorType
 
@@ -34,5 +35,9 @@ def _threefry_type(key: TensorType, counter: TensorType) -> TensorType:
 
 
 threefry = Primitive(
-    "threefry", _threefry_type, lambda key, counter: _threefry(_NUMPY_MATH, key, counter), scalar=_threefry
+    "threefry",
+    _threefry_type,
+    lambda key, counter: _threefry(_NUMPY_MATH, key, counter),
+    scalar=_threefry,
+    factors=pointwise,
 )

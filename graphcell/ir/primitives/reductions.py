@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphcell.ir import dtypes
+from graphcell.ir.factors import Factors, by_axis, named
 from graphcell.ir.primitive import Primitive, partials
 from graphcell.ir.primitives.elementwise import cast, conjugate, eq, masked, ne, widen
 from graphcell.ir.primitives.sources import full_like
@@ -25,6 +26,11 @@ def _reduced(name: str, kinds: Sequence[str], x: TensorType, axes: Ints, may_be_
     return x.with_shape(dim for axis, dim in enumerate(x.shape) if axis not in axes)
 
 
+def _dropping(x: TensorType, axes: Ints, **rule: Any) -> Factors:
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return named([x.shape], [range(x.ndim)], [(kept, tuple(x.shape[i] for i in kept))], flops=x.size, **rule)
+
+
 def _reduction(name: str, ufunc: np.ufunc, kinds: Sequence[str], rule: Callable[..., Value]) -> Primitive:
     def reference(x: NDArray, axes: Ints) -> Any:
         x = widen(x)
@@ -37,6 +43,7 @@ def _reduction(name: str, ufunc: np.ufunc, kinds: Sequence[str], rule: Callable[
         lambda x, axes: _reduced(name, kinds, x, axes, may_be_empty=ufunc.identity is not None),
         reference,
         partials(rule),
+        factors=lambda x, axes: _dropping(x, axes, reduced=axes, combine=name.removeprefix("reduce_")),
     )
 
 
@@ -82,6 +89,7 @@ def _arg_reduction(name: str, function: Callable[..., Any]) -> Primitive:
         name,
         lambda x, axis: _reduced(name, ORDERED, x, (axis,), may_be_empty=False).with_dtype(dtypes.int64),
         lambda x, axis: function(widen(x), axis),
+        factors=lambda x, axis: _dropping(x, (axis,), whole={axis: "the axis that it searches"}),
     )
 
 
@@ -107,4 +115,5 @@ cumsum: Primitive = Primitive(
     _cumsum_type,
     _cumsum,
     partials(lambda g, out, x, axis, reverse: cumsum(g, axis=axis, reverse=not reverse)),
+    factors=lambda x, axis, reverse: by_axis([x], x.shape, [axis], "its scan axis", x.size),
 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphcell.ir import dtypes
+from graphcell.ir.factors import Factors, aligned
 from graphcell.ir.places import CPU, Place
 from graphcell.ir.primitive import Primitive
 from graphcell.ir.primitives.typing_rules import INTEGER, require_alike, require_axes
@@ -29,12 +30,16 @@ def _iota(type: TensorType, axis: int) -> NDArray:
     return np.broadcast_to(counts.reshape(-1, *[1] * (type.ndim - axis - 1)), type.shape)
 
 
+def _factors(type: TensorType, **_: Any) -> Factors:
+    return aligned(type.shape, 0)
+
+
 # `value` is a Python number that the dtype holds exactly.
-full = Primitive("full", lambda value, type: type, _full)
+full = Primitive("full", lambda value, type: type, _full, factors=_factors)
 # `value` is a C-contiguous array that nobody changes.
-constant = Primitive("constant", lambda value, type: type, lambda value, type: value.copy())
+constant = Primitive("constant", lambda value, type: type, lambda value, type: value.copy(), factors=_factors)
 # Each element is its own index along `axis`.
-iota = Primitive("iota", _iota_type, _iota)
+iota = Primitive("iota", _iota_type, _iota, factors=_factors)
 
 
 def filled(type: TensorType, number: Any) -> Value:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from graphcell.ir import dtypes
+from graphcell.ir.factors import Factors, aligned, named
 from graphcell.ir.primitive import Cotangents, Primitive, Step
 from graphcell.ir.primitives.sources import zeros
 from graphcell.ir.primitives.typing_rules import require
-from graphcell.ir.types import StackDType, TensorType, stack_of
+from graphcell.ir.types import Shape, StackDType, TensorType, stack_of
 from graphcell.ir.values import NDArray, Value
 
 
@@ -29,6 +30,11 @@ class _Link:
 def element_of(stack: TensorType) -> TensorType:
     assert isinstance(stack.dtype, StackDType), f"{stack} is not a stack"
     return stack.dtype.element
+
+
+def split_shape(type: TensorType) -> Shape:
+    """The dimensions that sharding splits. A stack has those of its elements."""
+    return split_shape(type.dtype.element) if isinstance(type.dtype, StackDType) else type.shape
 
 
 def _push_type(stack: TensorType, x: TensorType) -> TensorType:
@@ -50,12 +56,35 @@ def _pop_gradient(step: Step, cotangents: Cotangents) -> Cotangents:
     return [push(*[zeros(out.type) if g is None else g for g, out in zip(cotangents, step.outputs)])]
 
 
+def _is_empty_factors(stack: TensorType) -> Factors:
+    shape = split_shape(stack)
+    return named([shape], [range(len(shape))], [((), ())])
+
+
 def popped(stack: Value) -> tuple[Value, Value]:
     """The rest of the stack, and its top."""
     return pop(stack, element=element_of(stack.type))
 
 
-push = Primitive("push", _push_type, lambda stack, x: _Link(stack.item(), x.copy()), _push_gradient)
+push = Primitive(
+    "push",
+    _push_type,
+    lambda stack, x: _Link(stack.item(), x.copy()),
+    _push_gradient,
+    factors=lambda stack, x: aligned(split_shape(x), 2),
+)
 # The empty stack gives itself and zeros.
-pop = Primitive("pop", lambda stack, element: (stack, element), _pop, _pop_gradient, multiple=True)
-is_empty = Primitive("is_empty", lambda stack: stack.with_dtype(dtypes.bool_), lambda stack: not stack.item())
+pop = Primitive(
+    "pop",
+    lambda stack, element: (stack, element),
+    _pop,
+    _pop_gradient,
+    factors=lambda stack, element: aligned(split_shape(stack), 1, 2),
+    multiple=True,
+)
+is_empty = Primitive(
+    "is_empty",
+    lambda stack: stack.with_dtype(dtypes.bool_),
+    lambda stack: not stack.item(),
+    factors=_is_empty_factors,
+)

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from graphcell.ir.factors import Factors, by_axis, named
 from graphcell.ir.primitive import Cotangents, Primitive, Step, partials
 from graphcell.ir.primitives.typing_rules import DATA, require, require_alike, require_axes
 from graphcell.ir.types import Shape, TensorType
 from graphcell.ir.values import NDArray, Value
 
 Ints = tuple[int, ...]
+HALO = "an axis along which its windows would cross from one slice into the next"
 
 
 def reshaped(x: Value, shape: Sequence[int]) -> Value:
@@ -48,6 +50,26 @@ def _reshape_type(x: TensorType, shape: Shape) -> TensorType:
     return x.with_shape(shape)
 
 
+def _reshape_factors(x: TensorType, shape: Shape) -> Factors:
+    """Two dimensions share a factor if as many elements lie before each: their slices are the same runs."""
+
+    def names(side: str, dims: Shape) -> list[Any]:
+        return [math.prod(dims[:i]) if dim > 1 and x.size else (side, i) for i, dim in enumerate(dims)]
+
+    old, new = names("old", x.shape), names("new", shape)
+    whole = dict.fromkeys(set(old) ^ set(new), "an axis that it merges into the one before")
+    return named([x.shape], [old], [(new, shape)], whole=whole, linear=True)
+
+
+def _broadcast_factors(x: TensorType, shape: Shape) -> Factors:
+    stretched = [axis if dim == shape[axis] else ("one", axis) for axis, dim in enumerate(x.shape)]
+    return named([x.shape], [stretched], [(range(x.ndim), shape)])
+
+
+def _transpose_factors(x: TensorType, perm: Ints) -> Factors:
+    return named([x.shape], [range(x.ndim)], [(perm, _transpose_type(x, perm).shape)], linear=True)
+
+
 def _broadcast_type(x: TensorType, shape: Shape) -> TensorType:
     valid = len(shape) == x.ndim and all(old in (1, new) for old, new in zip(x.shape, shape))
     require(valid, "broadcast", f"to {shape} can only stretch axes of size 1", x)
@@ -76,24 +98,28 @@ reshape: Primitive = Primitive(
     _reshape_type,
     lambda x, shape: x.reshape(shape),
     partials(lambda g, out, x, shape: reshaped(g, x.shape)),
+    factors=_reshape_factors,
 )
 broadcast: Primitive = Primitive(
     "broadcast",
     _broadcast_type,
     lambda x, shape: np.broadcast_to(x.copy(), shape),
     partials(_broadcast_gradient),
+    factors=_broadcast_factors,
 )
 transpose: Primitive = Primitive(
     "transpose",
     _transpose_type,
     lambda x, perm: x.transpose(perm),
     partials(lambda g, out, x, perm: transpose(g, perm=tuple(map(perm.index, range(x.ndim))))),
+    factors=_transpose_factors,
 )
 reverse: Primitive = Primitive(
     "reverse",
     _reverse_type,
     lambda x, axes: np.flip(x, axes),
     partials(lambda g, out, x, axes: reverse(g, axes=axes)),
+    factors=lambda x, axes: by_axis([x], x.shape, axes, "an axis that it reverses"),
 )
 
 # ---------------------------------------------------------------- slice, pad, concat
@@ -145,6 +171,14 @@ def _concat_gradient(step: Step, cotangents: Cotangents) -> Cotangents:
     ]
 
 
+def _resized(x: TensorType, shape: Shape, reason: str) -> Factors:
+    return by_axis([x], shape, [axis for axis, dim in enumerate(shape) if dim != x.shape[axis]], reason)
+
+
+def _concat_factors(*parts: TensorType, axis: int) -> Factors:
+    return by_axis(parts, _concat_type(*parts, axis=axis).shape, [axis], "the axis that it joins")
+
+
 # out[i] = x[starts + i * steps], for i below `sizes`.
 slice_: Primitive = Primitive(
     "slice",
@@ -153,6 +187,7 @@ slice_: Primitive = Primitive(
     partials(
         lambda g, out, x, starts, sizes, steps: pad(g, starts=starts, steps=steps, shape=x.shape, value=0)
     ),
+    factors=lambda x, sizes, **_: _resized(x, sizes, "an axis that it takes only part of"),
 )
 # out[starts + i * steps] = x[i], and the rest of `shape` holds the Python number `value`.
 pad: Primitive = Primitive(
@@ -160,9 +195,14 @@ pad: Primitive = Primitive(
     _pad_type,
     _pad,
     partials(lambda g, out, x, starts, steps, **_: slice_(g, starts=starts, sizes=x.shape, steps=steps)),
+    factors=lambda x, shape, **_: _resized(x, shape, "an axis that it pads"),
 )
 concat: Primitive = Primitive(
-    "concat", _concat_type, lambda *parts, axis: np.concatenate(parts, axis), _concat_gradient
+    "concat",
+    _concat_type,
+    lambda *parts, axis: np.concatenate(parts, axis),
+    _concat_gradient,
+    factors=_concat_factors,
 )
 
 # ---------------------------------------------------------------- sliding windows
@@ -201,12 +241,28 @@ def _overlap_add(x: NDArray, shape: Shape, strides: Ints) -> NDArray:
     return result
 
 
+def overlapping_axes(image: Shape, window: Ints, strides: Ints) -> list[int]:
+    """The axes of `image` that cannot be cut between windows, because those do not tile them exactly."""
+    axes = range(len(image) - len(window), len(image))
+    return [
+        axis for axis, size, stride in zip(axes, window, strides) if size > stride or image[axis] % stride
+    ]
+
+
+def _window_factors(x: TensorType, result: Shape, image: Shape, window: Ints, strides: Ints) -> Factors:
+    inside = range(len(image), len(image) + len(window))
+    return by_axis([x], result, [*overlapping_axes(image, window, strides), *inside], HALO, x.size)
+
+
 # out[..., p, k] = x[..., p * strides + k], over the last len(window) axes.
 windows: Primitive = Primitive(
     "windows",
     _windows_type,
     _windows,
     partials(lambda g, out, x, window, strides: overlap_add(g, shape=x.shape, strides=strides)),
+    factors=lambda x, window, strides: _window_factors(
+        x, _windows_shape(x.shape, window, strides), x.shape, window, strides
+    ),
 )
 # The transpose of `windows`: each element of `shape` is the sum of its places in the windows.
 overlap_add: Primitive = Primitive(
@@ -214,4 +270,5 @@ overlap_add: Primitive = Primitive(
     _overlap_add_type,
     _overlap_add,
     partials(lambda g, out, x, shape, strides: windows(g, window=x.shape[len(shape) :], strides=strides)),
+    factors=lambda x, shape, strides: _window_factors(x, shape, shape, x.shape[len(shape) :], strides),
 )
