@@ -55,14 +55,14 @@ from graphcell.nn.loss import (
     SmoothL1Loss,
     SoftmaxCrossEntropyWithLogits,
 )
-from graphcell.nn.optim import SGD, Adagrad, Adam, AdamWeightDecay, Momentum, Optimizer, RMSProp
+from graphcell.nn.optim import SGD, Adagrad, Adam, AdamWeightDecay, Lamb, Momentum, Optimizer, RMSProp
 from graphcell.nn.wrap import TrainOneStepCell, WithEvalCell, WithLossCell
 
 __all__ = [
     "Adagrad", "Adam", "AdamWeightDecay", "AvgPool2d", "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d",
     "BatchNorm2d", "Cell", "CellList", "ClipByNorm", "Conv1d", "Conv2d", "CosineDecayLR",
     "CrossEntropyLoss", "Dense", "Dropout", "ELU", "Embedding", "ExponentialDecayLR", "Flatten", "GELU",
-    "GroupNorm", "Identity", "L1Loss", "LayerNorm", "LeakyReLU", "LearningRateSchedule", "Linear",
+    "GroupNorm", "Identity", "L1Loss", "Lamb", "LayerNorm", "LeakyReLU", "LearningRateSchedule", "Linear",
     "LogSoftmax", "LossBase", "MSELoss", "MaxPool2d", "Momentum", "OneHot", "Optimizer", "PReLU", "Pad",
     "PolynomialDecayLR", "RMSProp", "ReLU", "ReLU6", "SGD", "SequentialCell", "Sigmoid", "SmoothL1Loss",
     "Softmax", "SoftmaxCrossEntropyWithLogits", "Tanh", "TrainOneStepCell", "WarmUpLR", "WithEvalCell",

@@ -1,4 +1,4 @@
-"""Checks of constructors' arguments, whose errors name the Cell. Each returns a plain Python value."""
+"""Checks and conversions of the arguments that Cells take. Their errors name the Cell."""
 
 from __future__ import annotations
 
@@ -6,6 +6,12 @@ import math
 from typing import Any
 
 from graphcell.tensor.arguments import kind_of, to_choice, to_flag, to_float, to_int, to_ints
+from graphcell.tensor.tensor import Tensor
+
+
+def as_tensor(data: Any) -> Tensor:
+    """For a `construct` that uses Tensor's methods. Operators take NumPy arrays as they are."""
+    return data if isinstance(data, Tensor) else Tensor(data)
 
 
 def _label(owner: object, name: str) -> str:

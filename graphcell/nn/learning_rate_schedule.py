@@ -98,3 +98,14 @@ class ListedLR(LearningRateSchedule):
 
     def construct(self, global_step: Tensor) -> Tensor:
         return self.rates[self.minimum(global_step, self.rates.shape[0] - 1)]
+
+
+class ParameterLR(LearningRateSchedule):
+    """Whatever a Parameter of the user's holds at each step."""
+
+    def __init__(self, rate: Tensor) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        return self.rate.reshape(()).astype(float32)

@@ -58,6 +58,7 @@ class LeakyReLU(Cell):
         self.select_op = P.Select()
 
     def construct(self, x: Tensor) -> Tensor:
+        x = arguments.as_tensor(x)
         return self.select_op(x > 0, x, x * self.alpha)
 
 
@@ -97,6 +98,7 @@ class GELU(Cell):
     def construct(self, x: Tensor) -> Tensor:
         if self.approximate:
             return self.gelu(x)
+        x = arguments.as_tensor(x)
         return x * 0.5 * (1 + self.erf(x * math.sqrt(0.5)))
 
 

@@ -43,6 +43,7 @@ class Dense(Cell):
         self.bias_add = P.BiasAdd()
 
     def construct(self, x: Tensor) -> Tensor:
+        x = arguments.as_tensor(x)
         shape = x.shape
         if shape[-1:] != self.weight.shape[1:]:
             raise ValueError(
@@ -164,6 +165,7 @@ class ClipByNorm(Cell):
         self.sqrt = P.Sqrt()
 
     def construct(self, x: Tensor, clip_norm: Tensor | float) -> Tensor:
+        x = arguments.as_tensor(x)
         # The root comes after the maximum, because its slope at zero is infinite.
         squares = self.max_op(self.reduce_sum(x * x, self.axis), clip_norm * clip_norm)
         return x * clip_norm / self.sqrt(squares)

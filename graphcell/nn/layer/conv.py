@@ -112,4 +112,4 @@ class Conv1d(Conv2d):
     def construct(self, x: Tensor) -> Tensor:
         if x.ndim != 3:
             raise ValueError(f"Conv1d needs an input of shape (N, C, L), got {x.shape}.")
-        return super().construct(x.expand_dims(2)).squeeze(2)
+        return super().construct(arguments.as_tensor(x).expand_dims(2)).squeeze(2)

@@ -141,6 +141,7 @@ class GroupNorm(Cell):
         self.fill = P.Fill()
 
     def construct(self, x: Tensor) -> Tensor:
+        x = arguments.as_tensor(x)
         if x.shape[1:2] != self.gamma.shape:
             raise ValueError(
                 f"GroupNorm needs an input of shape (N, {self.num_channels}, ...), got {x.shape}."

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphcell.ir.dtypes import float32
 from graphcell.nn import arguments
 from graphcell.nn.optim.optimizer import RuleOptimizer, with_decay
 from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
-__all__ = ["Adam", "AdamWeightDecay"]
+__all__ = ["Adam", "AdamWeightDecay", "Lamb"]
 
 
 class _TwoMoments(RuleOptimizer):
@@ -85,3 +86,31 @@ class AdamWeightDecay(_TwoMoments):
     def _change(self, index: int, weight: Tensor, gradient: Tensor, rate: Any, decay: float) -> Tensor:
         m, v = self._averages(index, gradient)
         return rate * with_decay(m / (self.sqrt(v) + self.eps), weight, decay)
+
+
+class Lamb(_TwoMoments):
+    """u = m / (√v + eps) + weight_decay·w from bias-corrected averages; w −= lr·min(‖w‖ / ‖u‖, 10)·u.
+
+    The ratio is 1 where the weight or its gradient is all zeros.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Any,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, beta1=beta1, beta2=beta2, eps=eps)
+        self._keep_moments("lamb_m", "lamb_v")
+
+    def _change(self, index: int, weight: Tensor, gradient: Tensor, rate: Any, decay: float) -> Tensor:
+        m, v = self._averages(index, gradient)
+        t = (self.global_step + 1).reshape(()).astype(float32)
+        update = with_decay(
+            m / (1 - self.beta1**t) / (self.sqrt(v / (1 - self.beta2**t)) + self.eps), weight, decay
+        )
+        ratio = self.sqrt((weight * weight).sum() / (update * update).sum()).clip(0, 10)
+        return rate * ratio.masked_fill((weight == 0).all() | (gradient == 0).all(), 1) * update

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcell.ir.dtypes import float32
 from graphcell.nn import arguments
-from graphcell.nn.learning_rate_schedule import LearningRateSchedule, ListedLR
+from graphcell.nn.learning_rate_schedule import LearningRateSchedule, ListedLR, ParameterLR
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 
@@ -22,12 +22,15 @@ class ParamGroup(MutableMapping[str, Any]):
     A rate that is a number lives in a Parameter, so that changing it compiles nothing.
     """
 
-    def __init__(self, owner: str, settings: Mapping[str, Any], rate_name: str) -> None:
+    def __init__(
+        self, owner: str, defaults: Mapping[str, Any], own: Mapping[str, Any], rate_name: str
+    ) -> None:
         self._owner = owner
-        self._settings = dict(settings)
+        self._settings = {**defaults, **own}
         self.rate = Parameter(Tensor(0.0, float32), name=rate_name, requires_grad=False)
         self.schedule: LearningRateSchedule | None = None
-        self.update(lr=settings["lr"], weight_decay=settings["weight_decay"])
+        self.update(lr=self._settings["lr"], weight_decay=self._settings["weight_decay"])
+        self.has_own_rate = "lr" in own
 
     def rate_at(self, step: Tensor) -> Any:
         return self.rate if self.schedule is None else self.schedule(step.reshape(()))
@@ -40,7 +43,8 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "lr":
-            self._set_rate(value)
+            self.set_rate(value)
+            self.has_own_rate = True
         elif key == "weight_decay":
             self.weight_decay = arguments.number(self._owner, key, value)
         elif key in self._settings:
@@ -49,9 +53,12 @@ class ParamGroup(MutableMapping[str, Any]):
             )
         self._settings[key] = value  # other keys are the caller's notes, such as a scheduler's first rate
 
-    def _set_rate(self, rate: Any) -> None:
-        if isinstance(rate, Tensor | np.ndarray):
-            rate = np.asarray(rate.asnumpy() if isinstance(rate, Tensor) else rate).tolist()
+    def set_rate(self, given: Any) -> None:
+        rate = given
+        if isinstance(rate, Parameter) and rate.size == 1:
+            rate = ParameterLR(rate)
+        elif isinstance(rate, Tensor | np.ndarray):
+            rate = rate.tolist()
         if isinstance(rate, LearningRateSchedule):
             self.schedule = rate
         elif isinstance(rate, Iterable) and not isinstance(rate, str):
@@ -62,6 +69,7 @@ class ParamGroup(MutableMapping[str, Any]):
         else:
             self.rate.set_data(Tensor(arguments.number(self._owner, "learning_rate", rate), float32))
             self.schedule = None
+        self._settings["lr"] = given
 
     def __delitem__(self, key: str) -> None:
         raise TypeError(f"{self._owner}: the key {key!r} of a group cannot be removed.")
@@ -91,7 +99,7 @@ def make_groups(
                 f"or has 'order_params' alone. Got {list(spec)}."
             )
         name = "learning_rate" if len(specs) == 1 else f"learning_rate_group_{index}"
-        groups.append(ParamGroup(owner, {**defaults, **spec, "params": listed(owner, spec["params"])}, name))
+        groups.append(ParamGroup(owner, defaults, {**spec, "params": listed(owner, spec["params"])}, name))
 
     parameters = [parameter for group in groups for parameter in group["params"]]
     if not parameters:

@@ -44,17 +44,34 @@ class Optimizer(Cell):
         items = listed(owner, parameters)
         self.param_groups, ordered = make_groups(owner, items, self.defaults)
         self.is_group = not isinstance(items[0], Parameter)
-        self.is_group_lr = self.is_group and any("lr" in item for item in items)
         self.parameters = ParameterTuple(ordered)
         self.global_step = parameter("global_step", 0, (1,), int32, trained=False)
-        rates = [group.rate for group in self.param_groups]
-        self.learning_rate = rates[0] if len(rates) == 1 else ParameterTuple(rates)
+        self._stored_rates = ParameterTuple(group.rate for group in self.param_groups)
 
         group_of = {id(p): index for index, group in enumerate(self.param_groups) for p in group["params"]}
         self._group_indices = tuple(group_of[id(p)] for p in ordered)
         decays_all = self.is_group or self._decays_norms
         self.decay_flags = tuple(decays_all or not ("beta" in p.name or "gamma" in p.name) for p in ordered)
         self.assign = P.Assign()
+
+    @property
+    def learning_rate(self) -> Any:
+        """The Parameter that holds the rate, or the schedule. With several groups, a tuple of those."""
+        rates = [group.rate if group.schedule is None else group.schedule for group in self.param_groups]
+        return rates[0] if len(rates) == 1 else tuple(rates)
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        for group in self.param_groups:
+            group.set_rate(rate)
+
+    @property
+    def dynamic_lr(self) -> bool:
+        return any([group.schedule is not None for group in self.param_groups])
+
+    @property
+    def is_group_lr(self) -> bool:
+        return self.is_group and any([group.has_own_rate for group in self.param_groups])
 
     def scale_grad(self, gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """The gradients divided by `loss_scale`."""
@@ -77,13 +94,18 @@ class Optimizer(Cell):
 
     def _rates(self) -> tuple[Any, ...]:
         rates = [group.rate_at(self.global_step) for group in self.param_groups]
-        return tuple([rates[index] for index in self._group_indices])
+        return self._per_parameter(rates)
 
     def _decays(self) -> list[float]:
         decays = [group.weight_decay for group in self.param_groups]
         if not any(decays):
             return [0.0] * len(self.parameters)
-        return [decays[index] if flag else 0.0 for index, flag in zip(self._group_indices, self.decay_flags)]
+        return [decay if flag else 0.0 for decay, flag in zip(self._per_parameter(decays), self.decay_flags)]
+
+    def _per_parameter(self, per_group: list[Any]) -> tuple[Any, ...]:
+        if len(per_group) == 1:  # then the indices are not read, and need no guards
+            return tuple(per_group * len(self.parameters))
+        return tuple([per_group[index] for index in self._group_indices])
 
 
 class RuleOptimizer(Optimizer):
@@ -102,7 +124,7 @@ class RuleOptimizer(Optimizer):
                     f"{weight.name!r}, got {gradient.shape}."
                 )
         rates, decays = self._rates(), self._decays()
-        wide = self.scale_grad([g.astype(accumulator(w.dtype)) for g, w in zip(gradients, weights)])
+        wide = self.scale_grad([Tensor(g, accumulator(w.dtype)) for g, w in zip(gradients, weights)])
         self._begin_step()
         for index, (weight, gradient) in enumerate(zip(weights, wide)):
             value = weight.astype(gradient.dtype)

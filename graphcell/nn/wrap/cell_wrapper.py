@@ -42,7 +42,7 @@ class WithEvalCell(Cell):
     def construct(self, data: Any, label: Any) -> tuple[Any, Any, Any]:
         outputs = self._network(data)
         if self.add_cast_fp32:
-            outputs = outputs.astype(float32)
+            outputs, label = outputs.astype(float32), arguments.as_tensor(label)
             label = label.astype(float32) if label.dtype.is_inexact else label
         return self._loss_fn(outputs, label), outputs, label
 
@@ -72,6 +72,17 @@ class TrainOneStepCell(Cell):
         loss = self.network(*inputs)
         total = sum([part.sum() for part in loss]) if isinstance(loss, (tuple, list)) else loss
         return total if self.sens == 1 else total * self.sens, loss
+
+
+class _VirtualDatasetCell(Cell):
+    """Marks where MindSpore would split the inputs among devices. graphcell splits those of any Cell."""
+
+    def __init__(self, backbone: Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self._backbone = arguments.function(self, "backbone", backbone)
+
+    def construct(self, *inputs: Any) -> Any:
+        return self._backbone(*inputs)
 
 
 def _unreduced(gradients: Any) -> Any:

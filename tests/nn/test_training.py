@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+
+import graphcell as gc
+from graphcell import Tensor, nn
+from graphcell.nn.wrap.cell_wrapper import _VirtualDatasetCell
+from tests.nn.formulas import assert_close, normal
+
+X, Y, START = normal(8, 3), normal(8, 2), normal(2, 3)
+
+
+def linear():
+    return nn.Dense(3, 2, Tensor(START), has_bias=False)
+
+
+def descent(steps, rate=0.1):
+    """The losses and the final weight of gradient descent on the mean squared error."""
+    weight, losses = START, []
+    for _ in range(steps):
+        error = X @ weight.T - Y
+        losses.append(np.mean(error**2))
+        weight = weight - rate * 2 * error.T @ X / error.size
+    return losses, weight
+
+
+def assert_descends(step, net, rate=0.1):
+    losses, weight = descent(3, rate)
+    assert_close([float(step(Tensor(X), Tensor(Y))) for _ in losses], losses)
+    assert_close(net.weight, weight)
+
+
+@pytest.mark.parametrize("sens", [1.0, 4.0])
+def test_a_step_returns_the_loss_from_before_its_update(sens, mode):
+    net = linear()
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params()), sens)
+    assert_descends(step, net, 0.1 * sens)
+    assert net.weight.name == "weight" and not net.training
+
+
+def test_the_functional_style_trains_alike(mode):
+    net, loss_fn = linear(), nn.MSELoss()
+    optimizer = nn.SGD(net.trainable_params())
+    gradient_fn = gc.value_and_grad(lambda x, y: loss_fn(net(x), y), None, optimizer.parameters)
+
+    @gc.jit
+    def step(x, y):
+        loss, gradients = gradient_fn(x, y)
+        optimizer(gradients)
+        return loss
+
+    assert_descends(step, net)
+
+
+def test_a_subclass_finds_the_attributes_it_expects(mode):
+    class Halved(nn.TrainOneStepCell):
+        def construct(self, *inputs):
+            loss = self.network(*inputs)
+            seed = gc.ops.fill(loss.dtype, loss.shape, self.sens)
+            gradients = self.grad_reducer(self.grad(self.network, self.weights)(*inputs, seed))
+            return gc.ops.depend(loss, self.optimizer([g / 2 for g in gradients]))
+
+    net = linear()
+    assert_descends(Halved(nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params())), net, 0.05)
+
+
+def test_the_forward_pass_runs_once_a_step(mode):
+    net = nn.BatchNorm1d(3, momentum=0.5)
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params()))
+    step.set_train()(Tensor(X), Tensor(X))
+    assert_close(net.moving_mean, X.mean(0) / 2)
+
+
+def test_several_losses_are_summed_for_the_gradient_and_returned_apart(mode):
+    net = linear()
+    pair = nn.WithLossCell(net, lambda out, y: ((out - y) ** 2 / 32, ((out - y) ** 2).mean() / 2))
+    first, second = nn.TrainOneStepCell(pair, nn.SGD(net.trainable_params()))(Tensor(X), Tensor(Y))
+    (loss,), weight = descent(1)
+    assert_close([float(first.sum()), float(second)], [loss / 2, loss / 2])
+    assert_close(net.weight, weight)
+
+
+def test_only_the_optimizers_parameters_move(mode):
+    net = nn.SequentialCell(linear(), nn.Dense(2, 2))
+    before = net[1].weight.asnumpy()
+    nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.SGD([net[1].weight]))(Tensor(X), Tensor(Y))
+    assert_close(net[0].weight, START, 0)
+    assert (net[1].weight.asnumpy() != before).all()
+
+
+def test_a_step_with_a_bad_label_leaves_no_update(mode):
+    net = linear()
+    optimizer = nn.Adam(net.trainable_params())
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.CrossEntropyLoss()), optimizer)
+    with pytest.raises(IndexError):
+        step(Tensor(X), Tensor(np.arange(8)))
+    assert_close(net.weight, START, 0)
+    assert int(optimizer.global_step) == 0 and not optimizer.moment1[0].asnumpy().any()
+
+
+def test_evaluation_gives_the_loss_the_outputs_and_the_labels(mode):
+    loss, outputs, labels = nn.WithEvalCell(linear(), nn.MSELoss(), add_cast_fp32=True)(Tensor(X), Tensor(Y))
+    assert_close(loss, descent(1)[0][0])
+    assert_close(outputs, X @ START.T)
+    assert_close(labels, Y, 0)
+
+
+def test_mindspores_dataset_marker_passes_everything_through(mode):
+    assert_close(_VirtualDatasetCell(nn.WithLossCell(linear(), nn.MSELoss()))(X, Y), descent(1)[0][0])
+
+
+def test_a_class_in_place_of_an_instance_is_refused():
+    with pytest.raises(TypeError, match=r"'loss_fn' must be an instance, MSELoss\(\)"):
+        nn.WithLossCell(linear(), nn.MSELoss)

@@ -1,0 +1,3 @@
+from tests.nn.conftest import mode
+
+__all__ = ["mode"]
