@@ -69,7 +69,13 @@ def choose_nest(kernel: Loops, target: Target) -> Nest:
     vector = min([*reversed(candidates), None], key=time_per_point)
     if vector is None:
         return Nest(outer, inner)
-    if vector in inner and vector.extent >= 4 * _ACCUMULATORS * lanes and arithmetic <= 24:
+    enough = _ACCUMULATORS * lanes * (4 if vector in inner else 1)
+    if (
+        kernel.inner.extent > 1
+        and vector.extent >= enough
+        and arithmetic <= 24
+        and time_per_point(vector) < 32 / lanes
+    ):
         lanes *= _ACCUMULATORS
     far = [index for index in read + written if abs(index.stride(vector) or 0) >= lanes]
     partners = [p for p in outer if p != vector and any(i.stride(p) == 1 for i in far if not _looks_up(i))]

@@ -118,7 +118,7 @@ def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
 def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
     indices = [index for expr in walk([kernel.left, kernel.right]) for index in indices_of(expr)]
     parts = split_extents(kernel.depth, indices)
-    most = 512 if tile.packs_left else 4096 // kernel.left.dtype.itemsize
+    most = (1024 if tile.packs_left else 4096) // kernel.left.dtype.itemsize
     if tile.right is Right.DOT:
         if parts[-1] % tile.width:
             parts = (kernel.depth.extent,)
@@ -142,7 +142,7 @@ def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
 
     def fits(strips: int, panels: int) -> bool:
         sums = strip_rows * (strips if tile.block_depth < depth else 1)
-        return (tile.block_depth + sums) * panels * tile.columns * itemsize <= target.cache_bytes * 5 // 8
+        return max(2 * tile.block_depth, sums) * panels * tile.columns * itemsize <= target.cache_bytes
 
     def cycles(unit: tuple[int, int]) -> float:
         strips, panels = unit

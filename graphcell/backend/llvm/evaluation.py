@@ -83,7 +83,12 @@ class KernelBody:
     def steps(self, start: Index, most: int, extent: int) -> Iterator[tuple[Index, Index]]:
         """A loop over k and `start + k`, while k is below `most` and `start + k` below `extent`."""
         most = min(most, extent)
-        for k in self.range(most, self.remaining(start, extent, most)):
+        stop = self.remaining(start, extent, most)
+        if most == 1 and stop is not None:  # nothing would depend on k, so loads could move out of a loop
+            with self.function.if_(stop > 0):
+                yield ZERO, self.assumed(start, extent)
+            return
+        for k in self.range(most, stop):
             yield k, self.assumed(start + k, extent)
 
     def clamped(self, index: Index, extent: int) -> Index:

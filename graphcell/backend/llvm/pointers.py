@@ -83,12 +83,6 @@ class Pointer:
             operation = "store" if address.lanes == 1 else "scatter"
             function.emit(self._masked(operation, value.type, value, address, self._mask(mask, value.lanes)))
 
-    def prefetch(self) -> None:
-        self.address.function.declarations["llvm.prefetch.p0"] = (
-            "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
-        )
-        self.address.function.emit(f"call void @llvm.prefetch.p0({self.address}, i32 0, i32 3, i32 1)")
-
     def atomic_load(self) -> Value:
         text = f"load atomic {self.element}, {self.address} seq_cst, {self._align}"
         return self.address.function.impure(self.element, text)

@@ -24,6 +24,7 @@ _UNROLLED_COST = 64
 # and gives threads work, whatever their number. (longest, piece):
 _ALONG_ROWS = (1 << 15, 1 << 12)
 _DOWN_COLUMNS = (256, 64)
+_DOWN_FAR_COLUMNS = (32, 16)  # each row is a stream from memory, and a core can follow only so many
 
 
 def reduce(block: Block, x: Formula, axes: Ints, reducer: Primitive) -> Formula:
@@ -67,7 +68,8 @@ def _reduce_in_order(block: Block, x: Formula, is_reduced: Sequence[bool], reduc
     reduced = tuple(dim for dim, flag in zip(x.shape, is_reduced) if flag)
     count, length = math.prod(kept), math.prod(reduced)
     along_rows = [flag for dim, flag in zip(x.shape, is_reduced) if dim > 1][-1]
-    longest, usual = _ALONG_ROWS if along_rows else _DOWN_COLUMNS
+    is_far = count >= 512 and x.size >= 1 << 18
+    longest, usual = _ALONG_ROWS if along_rows else _DOWN_FAR_COLUMNS if is_far else _DOWN_COLUMNS
     piece = length if length <= longest else even_piece(length, usual)
     pieces = -(-length // piece)
 
