@@ -8,7 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "graphcell"
 # From the bottom up. `ops`, `common` and the top level only re-export, so no layer may import them.
-LAYERS = ["context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn", "train"]
+LAYERS = ["log", "context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn", "train"]
 RE_EXPORTS = ["ops", "common", "__init__"]
 LATE_RE_EXPORT = ("parallel/__init__.py", "transforms")  # `graphcell.parallel.plan`
 
@@ -35,6 +35,7 @@ def upward_imports(file, source):
     parts = Path(file).with_suffix("").parts
     if parts[0] in RE_EXPORTS:
         return []
+    assert parts[0] in LAYERS, f"{file} belongs to no layer: add its package to LAYERS"
     allowed = LAYERS[: LAYERS.index(parts[0]) + 1]
     return [
         part
