@@ -120,7 +120,7 @@ def _call_function(trace: Trace, function: Outside, args: Args, kwargs: Kwargs) 
     real = function.real
     guard_code(trace, function)
     if real in protocol.STAND_INS:
-        return call_own(trace, protocol.STAND_INS[real], *args, **kwargs)
+        return call(trace, attributes.special(trace, args[0], protocol.STAND_INS[real]), args[1:], kwargs)
     if real in protocol.HIGHER_ORDER:
         return _call_higher_order(trace, real, args)
     if (intrinsic := intrinsics.find(real)) is not None:

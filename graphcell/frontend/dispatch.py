@@ -150,7 +150,9 @@ class Program:
             callee, args = callee.__func__, (callee.__self__, *args)
         if not isinstance(callee, types.FunctionType):
             return self._call_split(types.MethodType(type(callee).__call__, callee), args, kwargs)
-        function: Any = protocol.STAND_INS.get(callee, callee)
+        function = (
+            getattr(type(args[0]), protocol.STAND_INS[callee]) if callee in protocol.STAND_INS else callee
+        )
         scope = scope_of(function)
         if scope is None or scope.is_generator:
             return function(*args, **kwargs)
@@ -164,7 +166,11 @@ class Program:
             return callee
         if function in protocol.HIGHER_ORDER:
             return lambda callback, *args: callee(self.compiled(callback), *args)
-        if function is protocol.at_compile_time or not purity.can_parse(function):
+        if (
+            function is protocol.at_compile_time
+            or function in protocol.STAND_INS
+            or not purity.can_parse(function)
+        ):
             return callee
         scope = scope_of(function)
         if scope is None or scope.is_generator or purity.is_foreign(function):

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-STAND_INS: dict[Any, Callable[..., Any]] = {}
+STAND_INS: dict[Any, str] = {}
 HIGHER_ORDER: set[Any] = set()
 # Compiled code may use instances of these classes and their subclasses, but not make them.
 NOT_CONSTRUCTIBLE: weakref.WeakSet[type] = weakref.WeakSet()
 
 
-def parsed_as(stand_in: Callable[..., Any]) -> Callable[[F], F]:
-    """Where compiled code calls the decorated function, `stand_in` is parsed instead."""
+def parsed_as(stand_in: str) -> Callable[[F], F]:
+    """Where compiled code calls the decorated method, the method of this name is parsed instead."""
 
     def register(function: F) -> F:
         STAND_INS[function] = stand_in

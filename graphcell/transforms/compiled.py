@@ -19,10 +19,6 @@ from graphcell.transforms import pipeline
 _FULL_TRACEBACKS = os.environ.get("GRAPHCELL_FULL_TRACEBACK") == "1"
 
 
-def _invoked(self: Compilable, /, *args: Any, **kwargs: Any) -> Any:
-    return self._invoke(*args, **kwargs)
-
-
 class Compilable:
     """An object whose call means `_invoke`, which is compiled in graph mode and run as it is otherwise."""
 
@@ -35,7 +31,7 @@ class Compilable:
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
-    @parsed_as(_invoked)
+    @parsed_as("_invoke")
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return self._call(args, kwargs)

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphcell.frontend.dispatch import Recording, setting
 from graphcell.frontend.errors import Fallback
+from graphcell.frontend.segment import Segment
 from graphcell.ir.printer import format_graph
 from graphcell.ir.simplify import simplify
 from graphcell.transforms.compiled import Compilable, ms_function
@@ -21,10 +22,24 @@ class Report:
     compilations: int  # how often the code that ran has been compiled so far
     reasons: tuple[str, ...]  # why it was compiled again
     fallbacks: list[Fallback]  # the lines that ran in Python
-    guards: tuple[str, ...]
-    ir: str
-    kernels: tuple[str, ...]
-    arena_bytes: int  # the largest of the segments' arenas
+    _ran: tuple[Segment, ...]  # each once
+
+    @property
+    def guards(self) -> list[str]:
+        return [guard for segment in self._ran for guard in segment.guards()]
+
+    @property
+    def ir(self) -> str:
+        return "\n".join(format_graph(simplify(segment.graph)) for segment in self._ran if segment.graph)
+
+    @property
+    def kernels(self) -> list[str]:
+        return [str(kernel) for segment in self._ran for kernel in segment.executable.kernels]
+
+    @property
+    def arena_bytes(self) -> int:
+        """The largest of the segments' arenas."""
+        return max((segment.executable.arena_bytes for segment in self._ran), default=0)
 
     def __repr__(self) -> str:
         summary = (
@@ -53,7 +68,6 @@ def explain(fn_or_cell: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Rep
         else:
             is_compiled_method = isinstance(getattr(fn_or_cell, "__func__", None), Compilable)
             result = (fn_or_cell if is_compiled_method else ms_function(fn_or_cell))(*args, **kwargs)
-    distinct = list(dict.fromkeys(recording.segments))
     # The first for each line is the cause; later ones on that line follow from it.
     by_line = {(fallback.file, fallback.line): fallback for fallback in reversed(recording.fallbacks)}
     return Report(
@@ -66,8 +80,5 @@ def explain(fn_or_cell: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Rep
             for fallback in dict.fromkeys(recording.fallbacks)
             if by_line[fallback.file, fallback.line] == fallback
         ],
-        tuple(guard for segment in distinct for guard in segment.guards()),
-        "\n".join(format_graph(simplify(segment.graph)) for segment in distinct if segment.graph is not None),
-        tuple(str(kernel) for segment in distinct for kernel in segment.executable.kernels),
-        max((segment.executable.arena_bytes for segment in distinct), default=0),
+        tuple(dict.fromkeys(recording.segments)),
     )

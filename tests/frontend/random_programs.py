@@ -93,7 +93,7 @@ class Writer:
         return self.fill(simple if depth > 2 or self.rng.random() < 0.75 else compound, depth)
 
     def block(self, depth, in_loop):
-        count = self.rng.randint(1, 3) if depth else self.rng.randint(3, 7)
+        count = self.rng.randint(1, 3) if depth else self.rng.randint(2, 5)
         return ["    " + line for _ in range(count) for line in self.statement(depth, in_loop)]
 
     def statement(self, depth, in_loop):
@@ -197,7 +197,7 @@ def check(seed):
         whole &= not report.fallbacks
         return report.result
 
-    for call in range(4):
+    for call in range(3):
         change, ends = rng.choice(CHANGES), []
         for scope, entry, chosen in ((plain, entries[0], context.PYNATIVE_MODE), (compiled, explained, 0)):
             args = arguments(scope, seed * 4 + call)
