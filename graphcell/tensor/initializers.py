@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphcell.ir import dtypes
-from graphcell.ir.primitive import state
+from graphcell.ir.primitive import contents, state
 from graphcell.ir.primitives.elementwise import convert_array
 from graphcell.ir.types import Shape, TensorType
 from graphcell.ir.values import LazyArray, NDArray, Value
@@ -216,7 +216,8 @@ def initial_value(init: Any, shape: Any, dtype: Any) -> Value:
     assert isinstance(init, Constant)
     if state.interpreter.symbolic:
         return fitted(init.value, type)
-    return LazyArray(functools.partial(np.full, type.shape, value_of(init.value, type.dtype).data), type)
+    element = contents(value_of(init.value, type.dtype))
+    return LazyArray(functools.partial(np.full, type.shape, element), type)
 
 
 def _to_initializer(init: Any) -> Initializer:
