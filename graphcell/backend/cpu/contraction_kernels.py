@@ -14,11 +14,12 @@ A tile that sticks out past the edge repeats the last row or column, and the epi
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from graphcell.backend.cpu.convention import CpuKernel
+from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.loop_kernels import run_stores
 from graphcell.backend.cpu.tiling import Right, choose_tiling, count
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point, power_of_two_above
@@ -28,6 +29,9 @@ from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Contraction
 
 _MOST_UNROLLED_PRODUCTS = 96
+_LONG_WORK = 1 << 22
+_ROUND = 16
+_PF = 3
 
 
 class _DepthBlock(NamedTuple):
@@ -111,21 +115,38 @@ class _Emitter:
             yield k * stride, (block.outside * parts[level] + block.first) * inside + k * stride
 
     def depth_points(
-        self, block: _DepthBlock, operands: Sequence[Expr], body: int
+        self,
+        block: _DepthBlock,
+        operands: Sequence[Expr],
+        body: int,
+        now_and_then: Callable[[Index, Index], None] | None = None,
     ) -> Iterator[tuple[Index, Index]]:
-        """Like `depth_run`, but nested as the operands need, and unrolled if `body` is small enough."""
-        tiling, depth = self.tiling, self.kernel.depth
-        is_dot = tiling.right is Right.DOT
-        if all(load.index.stride(depth) is not None for load in loads(operands)):
-            whole = math.gcd(tiling.block_depth, math.prod(tiling.depth_parts[tiling.depth_level :]))
-            is_long = self.kernel.work >= 1 << 24 and not is_dot
-            unrolled = next(n for n in (4, 2, 1) if n == 1 or (is_long and whole % n == 0 and n * body <= 48))
-            for local, k in self.depth_run(block, tiling.width if is_dot else unrolled):
-                yield from ((local + i, self.code.assumed(k + i, self.depth)) for i in range(unrolled))
-            return
+        """Like `depth_run`, but nested as the operands need, and unrolled if `body` is small enough.
+
+        A long flat loop calls `now_and_then(round, k)` before each round of `_ROUND` steps.
+        """
+        code, tiling = self.code, self.tiling
         cut, *inner = tiling.depth_parts[tiling.depth_level :]
-        for local, position in self.code.steps(block.first, tiling.depth_step, cut):
-            yield from self.nested(inner, local, block.outside * cut + position, body)
+        if any(load.index.stride(self.kernel.depth) is None for load in loads(operands)):
+            for local, position in code.steps(block.first, tiling.depth_step, cut):
+                yield from self.nested(inner, local, block.outside * cut + position, body)
+            return
+        is_dot, in_rounds = (
+            tiling.right is Right.DOT,
+            math.gcd(tiling.block_depth, cut * math.prod(inner)) % _ROUND == 0,
+        )
+        if is_dot or now_and_then is None or not in_rounds or self.kernel.work < _LONG_WORK:
+            for local, k in self.depth_run(block, tiling.width if is_dot else 1):
+                yield local, code.assumed(k, self.depth)
+            return
+        unrolled = 4 if body <= 12 else 2
+        for local, k in self.depth_run(block, _ROUND):
+            now_and_then(local // _ROUND, k)
+            start = code.assumed(k // _ROUND, self.depth // _ROUND) * _ROUND
+            for step in code.range(_ROUND // unrolled):
+                yield from (
+                    (local + step * unrolled + i, start + step * unrolled + i) for i in range(unrolled)
+                )
 
     def nested(
         self, parts: Sequence[int], local: Index, k: Index, body: int
@@ -199,7 +220,8 @@ class _Emitter:
         totals = [[code.function.variable(zero) for _ in columns] for _ in rows]
         unpacked = [kernel.left] * (not tiling.packs_left) + [kernel.right] * (not tiling.packs_right)
 
-        for local, k in self.depth_points(block, unpacked, body=len(rows) * len(columns)):
+        prefetch = functools.partial(self.prefetch, block, tile[1] * tiling.rows, columns)
+        for local, k in self.depth_points(block, unpacked, len(rows) * len(columns), prefetch):
             lane = self.lanes.position
             if tiling.packs_right:
                 start = panel[0] * self.panel_size + local * tiling.columns + lane
@@ -222,6 +244,20 @@ class _Emitter:
             start = sums + (tile[0] * tiling.rows + i) * self.unit_columns + panel[0] * tiling.columns
             for offset, value in zip(offsets, [lane_sums(values)] if is_dot else values):
                 self.add_to_sums(block, start + offset, value)
+
+    def prefetch(self, block: _DepthBlock, row: Index, columns: list[Index], round: Index, k: Index) -> None:
+        """While this tile computes, fetch a piece of the next one's rows, and of what its epilogue will touch."""
+        code, kernel, rows = self.code, self.kernel, self.tiling.rows
+        if not self.tiling.packs_left and _PF & 1:
+            for i in range(rows):
+                self.at(row + rows + i, ZERO, k).prefetch(kernel.left.buffer, kernel.left.index)
+        if not _PF & 2:
+            return
+        with code.function.if_((code.value(round) < rows) & (code.value(block.number) == block.number.high)):
+            for buffer, index in dict.fromkeys((a.buffer, a.index) for a in (*kernel.loads, *kernel.stores)):
+                if index == kernel.product.index and buffer in kernel.arguments:
+                    for column in columns[:: max(1, LINE_BYTES // code.target.vector_bytes)]:
+                        self.at(row + round, column, ZERO).prefetch(buffer, index)
 
     def scratch(self, buffer: Buffer, index: Index, lanes: Lanes = SCALAR) -> Value:
         return self.code.at({}, lanes).address(self.code.pointers[buffer], index).load(lanes.width)

@@ -21,6 +21,7 @@ from graphcell.backend.loops.kernels import Kernel
 
 # Below this much work, in additions, waking other threads costs more than it saves.
 PARALLEL_WORK = 1 << 17
+LINE_BYTES = 64
 
 
 class CpuKernel(KernelBody):

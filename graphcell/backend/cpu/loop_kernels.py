@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 
-from graphcell.backend.cpu.convention import CpuKernel
+from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.nests import Nest, choose_nest, inner_points, outer_points, vectors
 from graphcell.backend.llvm import numbers
 from graphcell.backend.llvm.evaluation import Lanes, Point, combine, combine_lanes, power_of_two_above
 from graphcell.backend.llvm.numbers import Number
-from graphcell.backend.loops.expressions import Buffer, loads
+from graphcell.backend.loops.expressions import Buffer, cost, loads, walk
 from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Loops, Scatter, Stage, Store, identity
 
@@ -77,8 +77,11 @@ def _sweep(
         s.buffer for s in plain
     }
     in_row = kernel.inner.position * once.lanes.width + once.lanes.position
+    prefetches = nest.vector in nest.inner and stage is _prefetching_stage(code, kernel)
     for inner, lanes in inner_points(code, nest, once.lanes):
         point = code.at({**once.bindings, kernel.inner: inner}, lanes)
+        if prefetches:
+            _prefetch_next_row(code, kernel, point)
         point.held = once.held | {b: point.load(row, in_row) for b, row in rows.items() if b in needed}
         for store in stage.stores:
             if store.reducer is None:
@@ -99,6 +102,22 @@ def _sweep(
             )
             if store.buffer not in kernel.private:
                 once.store(store.buffer, store.index, once.held[store.buffer])
+
+
+def _prefetching_stage(code: CpuKernel, kernel: Loops) -> Stage | None:
+    """Of several sweeps over rows that come from memory, the one with the most arithmetic to hide that."""
+    sweeps = [stage for stage in kernel.stages if stage.sweeps]
+    if len(sweeps) < 2 or sum(buffer.nbytes for buffer in kernel.arguments) <= 2 * code.target.cache_bytes:
+        return None
+    return max(sweeps, key=lambda stage: cost(walk(store.value for store in stage.stores)))
+
+
+def _prefetch_next_row(code: CpuKernel, kernel: Loops, point: Point) -> None:
+    for buffer, index in dict.fromkeys((a.buffer, a.index) for a in (*kernel.loads, *kernel.stores)):
+        row_stride = index.stride(kernel.outer)
+        if row_stride and index.stride(kernel.inner) == 1 and buffer in kernel.arguments:
+            for offset in range(0, point.lanes.count, LINE_BYTES // buffer.dtype.itemsize):
+                point.prefetch(buffer, index + row_stride + offset)
 
 
 def emit_scatter(code: CpuKernel, kernel: Scatter) -> None:

@@ -247,6 +247,12 @@ class Point:
             bits = numbers.encode(part, buffer.dtype).splat(self.lanes.width)
             self.address(self.body.pointers[buffer], at).store(bits, mask)
 
+    def prefetch(self, buffer: Buffer, index: Index) -> None:
+        """The first lane's element, which need not be inside the buffer."""
+        first = self._part_indices(buffer, index)[0].substitute({self.lanes.axis: ZERO})
+        if not any(isinstance(atom, Lookup) for atom in first.atoms()):
+            self.address(self.body.pointers[buffer], first).prefetch()
+
     def in_used_lanes(self, value: Number, otherwise: Number) -> Number:
         mask = _both(self.lanes.mask, self._used())
         return value if mask is None else scalar_math.where(mask, value, otherwise)

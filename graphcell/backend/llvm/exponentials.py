@@ -60,8 +60,10 @@ def _scale(x: Value, k: Value) -> Value:
 
 
 def exp(x: Value, low_part: Value | None = None) -> Value:
-    k, excess = _reduce(x, low_part)
-    return _scale(excess + 1, k)
+    form, (k, excess) = _FORMATS[x.type.bits], _reduce(x, low_part)
+    # A product that underflows takes some processors a hundred times as long, and masked softmax has many.
+    vanishes = x < -(form.bias + form.fraction + 1) * math.log(2)
+    return _scale(where(vanishes, 0, excess + 1), k)
 
 
 def _moderate_expm1(k: Value, excess: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphcell.backend.llvm.types import BOOL, I64, POINTER, Type
+from graphcell.backend.llvm.types import BOOL, I32, I64, POINTER, Type
 from graphcell.backend.llvm.values import Value
 
 
@@ -82,6 +82,12 @@ class Pointer:
         else:
             operation = "store" if address.lanes == 1 else "scatter"
             function.emit(self._masked(operation, value.type, value, address, self._mask(mask, value.lanes)))
+
+    def prefetch(self) -> None:
+        """Ask for the cache line. Any address will do, even an invalid one."""
+        function = self.address.function
+        read, second_level, data = (function.constant(I32, number) for number in (0, 2, 1))
+        function.call("llvm.prefetch.p0", self.address, read, second_level, data)
 
     def atomic_load(self) -> Value:
         text = f"load atomic {self.element}, {self.address} seq_cst, {self._align}"

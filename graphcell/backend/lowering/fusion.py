@@ -54,7 +54,7 @@ class Group:
         self.stores: list[tuple[int, Store]] = []
         self.cost = 0
         self.buffers: set[Buffer] = set()
-        self.touched: set[tuple[Buffer, Index]] = set()
+        self._streams: set[tuple[Buffer, Index]] = set()  # loops that share none gain nothing by merging
         # Where, and from which level on, the group can read its own results.
         self.results: dict[Buffer, tuple[Index | None, int]] = {}
 
@@ -106,16 +106,17 @@ class Group:
             if written_at != index:
                 return False
             level = max(level, ready)
+        streams = {(buffer, index - index.offset) for buffer, index in reads if index.terms}
         buffers = self.buffers | {buffer for buffer, _ in reads} | {store.buffer}
         if self.buffers:
-            related = self.is_scalar or any(index.terms or not sweeps for _, index in reads & self.touched)
+            related = self.outer.extent == 1 or not streams.isdisjoint(self._streams)
             if not related or self.cost + cost(exprs) > _MAX_COST or len(buffers) > _MAX_BUFFERS:
                 return False
         level += level % 2 != sweeps
         self.stores.append((level, store))
         self.cost += cost(exprs)
         self.buffers = buffers
-        self.touched |= reads | {(store.buffer, store.index)}
+        self._streams |= streams | {(store.buffer, store.index)}
         points = self.outer.extent * (self.inner.extent if sweeps and not store.reducer else 1)
         whole = store.buffer.size == points
         self.results[store.buffer] = (store.index if whole else None, level + (store.reducer is not None))

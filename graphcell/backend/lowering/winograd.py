@@ -1,0 +1,142 @@
+"""Large 3 x 3 float32 convolutions by Winograd's F(4 x 4, 3 x 3), with a quarter of the multiplications.
+
+The image is cut into 6 x 6 tiles. Each tile and each kernel is transformed so that their convolution becomes
+an elementwise product, which over all channels is 36 matrix products. The weight gradient is the transpose of
+the same steps.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphcell.backend.loops.expressions import Apply, Buffer, Constant, Expr, Load
+from graphcell.backend.loops.indices import ZERO, unflatten
+from graphcell.backend.loops.kernels import Loops, Stage, Store
+from graphcell.backend.lowering import formulas
+from graphcell.backend.lowering.blocks import Block
+from graphcell.backend.lowering.formulas import Formula, Ints
+from graphcell.backend.lowering.fusion import inner_axis, outer_axis
+from graphcell.backend.lowering.products import contract
+from graphcell.backend.schedule import Launch
+from graphcell.ir import dtypes
+from graphcell.ir.dtypes import DType
+from graphcell.ir.primitives import elementwise
+from graphcell.ir.primitives.contractions import ConvGeometry
+from graphcell.ir.types import Shape
+from graphcell.ir.values import NDArray
+
+_TAPS, _OUTPUTS, _SIDE = 3, 4, 6
+# Polynomials are evaluated here and at infinity. These lose fewer digits than the usual 0, 1, -1, 2 and -2.
+_POINTS = (0, 0.625, -0.625, 1.5, -1.5)
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+@functools.cache
+def _matrices() -> tuple[NDArray, NDArray, NDArray]:
+    """For tiles, kernels and results, such that y = results.T @ ((tiles @ x) * (kernels @ w))."""
+    polynomial = np.polynomial.polynomial
+    basis = [polynomial.polyfromroots([q for q in _POINTS if q != p]) for p in _POINTS]
+    tiles = np.array([*[[*row, 0] for row in basis], polynomial.polyfromroots(_POINTS)])
+    scales = np.array([*[polynomial.polyval(p, row) for p, row in zip(_POINTS, basis)], 1])
+    kernels, results = (np.vstack([np.vander(_POINTS, n, True), np.eye(n)[-1]]) for n in (_TAPS, _OUTPUTS))
+    return tiles, kernels / scales[:, None], results
+
+
+def _tile_counts(size: Ints) -> list[int]:
+    return [-(-dim // _OUTPUTS) for dim in size]
+
+
+def pays_off(dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry) -> bool:
+    """Whether the products saved outweigh writing and reading the transformed arrays."""
+    plain = (geometry.strides, geometry.dilations, geometry.groups) == ((1, 1), (1, 1), 1)
+    if not plain or dtype is not dtypes.float32 or kernel[2:] != (_TAPS, _TAPS):
+        return False
+    size, (outputs, inputs) = geometry.output_size(image, kernel), kernel[:2]
+    tiles, direct = image[0] * math.prod(_tile_counts(size)), image[0] * math.prod(size) * math.prod(kernel)
+    moved = tiles * (inputs + outputs) + inputs * outputs  # each costs about as much as 50 products
+    return direct >= 1 << 26 and _SIDE**2 * (tiles * inputs * outputs + 50 * moved) < 0.85 * direct
+
+
+def _weighted_sum(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
+    """Even and odd terms are summed apart, so that the rows for the points p and -p share that work."""
+    dtype, halves = terms[0].dtype, []
+    for parity in (0, 1):
+        pairs = [(weight, term) for weight, term in zip(weights[parity::2], terms[parity::2]) if weight]
+        sign = math.copysign(1, pairs[0][0]) if parity and pairs and halves else 1
+        scaled = [
+            term if weight == sign else Apply(dtype, elementwise.mul, (term, Constant(dtype, weight * sign)))
+            for weight, term in pairs
+        ]
+        if scaled:
+            halves.append(
+                (sign, functools.reduce(lambda a, b: Apply(dtype, elementwise.add, (a, b)), scaled))
+            )
+    (_, first), *rest = halves
+    return (
+        Apply(dtype, elementwise.add if rest[0][0] > 0 else elementwise.sub, (first, rest[0][1]))
+        if rest
+        else first
+    )
+
+
+def _transform(block: Block, x: Formula, matrix: NDArray, order: Ints) -> Formula:
+    """matrix @ square @ matrix.T for each square in the last two axes, stored with its axes in `order`."""
+    points, (new, old), rows = x.shape[:-2], matrix.shape, matrix.tolist()
+    shape = (*points, new, new)
+    buffer, outer = Buffer(x.dtype, math.prod(shape)), outer_axis(math.prod(points))
+    laid_out = formulas.stored(buffer, [shape[axis] for axis in order])
+    result, at = formulas.transpose(laid_out, formulas.inverse(order)), unflatten(outer.position, points)
+    lines = [[x[(*at, ZERO + u, ZERO + v)] for v in range(old)] for u in range(old)]
+    half = [[_weighted_sum(weights, line) for line in lines] for weights in rows]
+    stores = []
+    for v, u in np.ndindex(new, new):
+        target = result[(*at, ZERO + u, ZERO + v)]
+        assert isinstance(target, Load)
+        stores.append(Store(buffer, target.index, _weighted_sum(rows[u], half[v])))
+    block.add_step(Launch(Loops(outer, inner_axis(1), (Stage(tuple(stores)),)), block.site))
+    return result
+
+
+def _transformed_tiles(block: Block, x: Formula, starts: Ints, counts: Ints, matrix: NDArray) -> Formula:
+    """[36, tile, channel], from the tiles of an image that begins at `starts`."""
+    side = matrix.shape[1]
+    covered = (*x.shape[:2], *[(count - 1) * _OUTPUTS + side for count in counts])
+    padded = formulas.pad(block.store(x, _CHANNELS_LAST), (0, 0, *starts), (1, 1, 1, 1), covered, 0)
+    tiles = formulas.transpose(
+        formulas.windows(padded, (side, side), (_OUTPUTS, _OUTPUTS)), (0, 2, 3, 1, 4, 5)
+    )
+    transformed = _transform(block, tiles, matrix, order=(0, 1, 2, 4, 5, 3))
+    return formulas.transpose(
+        formulas.reshape(transformed, (math.prod(tiles.shape[:3]), x.shape[1], _SIDE**2)), (2, 0, 1)
+    )
+
+
+def _squares(products: Formula, points: Ints) -> Formula:
+    return formulas.reshape(formulas.transpose(products, (1, 2, 0)), (*points, _SIDE, _SIDE))
+
+
+def conv(block: Block, x: Formula, w: Formula, geometry: ConvGeometry) -> Formula:
+    for_tiles, for_kernels, for_results = _matrices()
+    batch, (outputs, inputs), size = x.shape[0], w.shape[:2], geometry.output_size(x.shape, w.shape)
+    counts = _tile_counts(size)
+    tiles = _transformed_tiles(block, x, [before for before, _ in geometry.padding], counts, for_tiles)
+    kernels = _transform(block, formulas.transpose(w, (1, 0, 2, 3)), for_kernels, order=(0, 2, 3, 1))
+    kernels = formulas.transpose(formulas.reshape(kernels, (inputs, outputs, _SIDE**2)), (2, 0, 1))
+    products = _squares(contract(block, tiles, kernels, interleaved=True), (batch, *counts, outputs))
+    squares = _transform(block, products, for_results.T, order=(0, 1, 4, 2, 5, 3))
+    covered = (batch, outputs, *[count * _OUTPUTS for count in counts])
+    image = formulas.reshape(formulas.transpose(squares, (0, 3, 1, 4, 2, 5)), covered)
+    return formulas.slice_(image, (0, 0, 0, 0), (batch, outputs, *size), (1, 1, 1, 1))
+
+
+def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometry) -> Formula:
+    for_tiles, for_kernels, for_results = _matrices()
+    counts = _tile_counts(g.shape[2:])
+    tiles = _transformed_tiles(block, x, [before for before, _ in geometry.padding], counts, for_tiles)
+    errors = formulas.transpose(_transformed_tiles(block, g, (0, 0), counts, for_results), (0, 2, 1))
+    products = _squares(contract(block, errors, tiles, interleaved=True), (g.shape[1], x.shape[1]))
+    return _transform(block, products, for_kernels.T, order=(0, 1, 2, 3))
