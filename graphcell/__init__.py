@@ -1,6 +1,6 @@
 """A deep-learning compiler with MindSpore's programming model. This module only gathers public names."""
 
-from graphcell import common, context, log, nn, ops
+from graphcell import common, context, log, nn, ops, parallel
 from graphcell.common import dtype
 from graphcell.common.dtype import *  # noqa: F403
 from graphcell.common.dtype import bool as bool
@@ -18,7 +18,7 @@ from graphcell.transforms.gradients import grad, value_and_grad
 __all__ = [
     "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "FallbackError", "Parameter", "ParameterTuple", "Tensor",
     "common", "context", "dtype", "explain", "get_seed", "grad", "is_compiled_with_cuda", "jit", "jit_class",
-    "log", "ms_class", "ms_function", "nn", "ops", "set_seed", "to_tensor", "value_and_grad",
+    "log", "ms_class", "ms_function", "nn", "ops", "parallel", "set_seed", "to_tensor", "value_and_grad",
 ]  # fmt: skip
 __all__ += context.__all__
 __all__ += dtype.__all__

@@ -2,8 +2,94 @@
 
 from __future__ import annotations
 
+import warnings
+from typing import TYPE_CHECKING, Any, Self
+
+from graphcell.context import PYNATIVE_MODE, ParallelMode, _parallel, _settings
+from graphcell.frontend.dispatch import current
+from graphcell.ir.origin import calling_line
+from graphcell.ir.primitives.operators import recording, recording_operators
+from graphcell.tensor.boundary import Boundary
+from graphcell.transforms import parameter_slices
+from graphcell.transforms.executor import _cell_graph_executor, require_supported_context
+from graphcell.transforms.simulation import whole_batch
+
+_warned_at = [-1]  # the version of the context
+
 
 class ParallelCell:
     """A base class of `Cell`."""
 
     phase = "train"
+    _auto_parallel = False
+    _boundary: Boundary | None = None
+
+    if TYPE_CHECKING:
+
+        def cells_and_names(self) -> Any: ...
+        def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def set_auto_parallel(self) -> Self:
+        """Have the automatic parallel modes read this net's strategies, and partition it."""
+        self._auto_parallel = True
+        _settings.version += 1
+        return self
+
+    def shard(self, in_axes: Any, out_axes: Any, device: str = "Ascend", level: int = 0) -> Self:
+        """Fix the layouts of the inputs and outputs, which then spread inwards. None is data parallel.
+
+        `device` and `level` tune MindSpore's search, and have no effect.
+        """
+        if _settings.mode != PYNATIVE_MODE or not _parallel.is_automatic:
+            raise AssertionError(
+                "shard needs PYNATIVE_MODE, and the parallel mode semi_auto_parallel or auto_parallel."
+            )
+        if not isinstance(device, str) or not isinstance(level, int):
+            raise TypeError(
+                f"shard needs a str for `device` and an int for `level`, got {device!r} and {level!r}."
+            )
+        self._boundary = Boundary(in_axes, out_axes)
+        return self
+
+    def compile(self, *inputs: Any, **named: Any) -> None:
+        """Parse a call and check its strategies, and run nothing."""
+        _cell_graph_executor.compile(self, *inputs, phase=self.phase, **named)
+
+    @property
+    def parameter_layout_dict(self) -> dict[str, tuple[Any, ...]]:
+        """The layout of each Parameter and input, from the last `compile`."""
+        return _cell_graph_executor.layouts(self)
+
+    @property
+    def _reads_strategies(self) -> bool:
+        return any(cell._auto_parallel or cell._boundary is not None for _, cell in self.cells_and_names())
+
+    def _is_distributed(self) -> bool:
+        if _parallel.device_num == 1 or _parallel.parallel_mode == ParallelMode.STAND_ALONE:
+            return False
+        if recording.enabled or current.eager:
+            return False
+        if not _parallel.is_automatic:
+            require_supported_context()
+            _warn_once()
+            return False
+        return self._boundary is not None or any(cell._auto_parallel for _, cell in self.cells_and_names())
+
+    def _call_distributed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        require_supported_context()
+        _warn_once()
+        parameter_slices.restore(self)
+        if self._boundary is None or self._auto_parallel:
+            args, kwargs = whole_batch((args, kwargs))
+        with recording_operators():
+            return self._call_compiled(args, kwargs)
+
+
+def _warn_once() -> None:
+    if _warned_at[0] != _settings.version:
+        _warned_at[0], line = _settings.version, calling_line()
+        message = (
+            f"device_num is {_parallel.device_num}, but this is a single process. graphcell runs every rank in "
+            "its simulator, each fed the same data: this checks the numbers, and saves no time or memory."
+        )
+        warnings.warn_explicit(message, UserWarning, line.file, line.line)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, Self
 
-from graphcell.ir.primitive import at, state
-from graphcell.ir.values import Value
+from graphcell.ir.primitive import state
+from graphcell.ir.primitives.operators import Strategy
+from graphcell.ir.values import NotConcreteError, Value
+from graphcell.tensor.applications import apply_recorded, is_recorded
 from graphcell.tensor.errors import USER_ERRORS, locate
 from graphcell.tensor.tensor import Tensor
-
-Strategy = tuple[tuple[int, ...], ...]
 
 
 class Primitive:
@@ -33,19 +32,22 @@ class Primitive:
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         try:
-            with at(replace(state.origin, operator=self)):
-                return _as_tensors(self._apply(*inputs, **named))
+            if is_recorded():
+                return _as_tensors(apply_recorded(self, inputs, named))
+            return _as_tensors(self._apply(*inputs, **named))
         except USER_ERRORS as error:
             locate(error, self.name, (*inputs, *named.values()))
             raise
 
     def _apply(self, *inputs: Any, **named: Any) -> Any:
+        if state.interpreter.symbolic and type(self).__call__ is not Primitive.__call__:
+            raise NotConcreteError(f"the kernel of {self.name} is Python code")
         raise NotImplementedError(f"The operator {self.name} has no implementation.")
 
     def shard(self, in_strategy: Strategy | None = None, out_strategy: Strategy | None = None) -> Self:
         """Say into how many slices each axis of each input, and of each output, is cut."""
         for strategy in (in_strategy, out_strategy):
-            if strategy is not None and not _is_strategy(strategy):
+            if strategy is not None and not is_strategy(strategy):
                 raise TypeError(f"A strategy for {self.name} is a tuple of tuples of ints, got {strategy!r}")
         if in_strategy is None and out_strategy is not None:
             raise ValueError(f"{self.name} cannot have an out_strategy without an in_strategy.")
@@ -55,6 +57,9 @@ class Primitive:
     def add_prim_attr(self, name: str, value: Any) -> Self:
         setattr(self, name, value)
         return self
+
+    def init_prim_io_names(self, inputs: list[str], outputs: list[str]) -> None:
+        self.input_names, self.output_names = tuple(inputs), tuple(outputs)
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -70,7 +75,7 @@ def _as_tensors(result: Any) -> Any:
     return Tensor._wrap(result) if isinstance(result, Value) else result
 
 
-def _is_strategy(strategy: Any) -> bool:
+def is_strategy(strategy: Any) -> bool:
     return isinstance(strategy, tuple) and all(
         isinstance(counts, tuple) and all(type(count) is int for count in counts) for counts in strategy
     )

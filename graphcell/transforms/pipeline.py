@@ -13,6 +13,7 @@ from graphcell.ir.graph import Graph
 from graphcell.ir.printer import format_graph
 from graphcell.ir.simplify import simplify
 from graphcell.ir.verifier import verify
+from graphcell.transforms.simulation import simulated
 
 _VERIFY = os.environ.get("GRAPHCELL_VERIFY") == "1"
 _saved = itertools.count()
@@ -20,6 +21,8 @@ _saved = itertools.count()
 
 def build(capture: Capture) -> Any:
     """An executable for a captured graph. `capture.inputs` is empty for a graph that runs under a tape."""
+    if (every_rank := simulated(capture)) is not None:
+        return every_rank
     graph = _inspected(simplify(_inspected(capture.graph, "parsed")), "simplified")
     return compile_graph(graph, capture.updates)
 

@@ -14,6 +14,7 @@ from graphcell.ir.primitive import Primitive, partials
 from graphcell.ir.types import TensorType
 
 Strategy = tuple[tuple[int, ...], ...]  # for each tensor, the number of slices of each dimension
+EVERY_DEVICE = -1  # as a count at the boundary of a sharded Cell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +28,7 @@ class Application:
     in_strategy: Strategy | None = None
     out_strategy: Strategy | None = None
     describes_result: bool = False  # its `in_strategy` is that of its result
+    whole_axes: tuple[int, ...] = ()  # of its operands, whatever its primitives allow
     boundary: int = 0  # 1 at the start of a sharded Cell, and -1 at its end
 
     def __repr__(self) -> str:
@@ -69,7 +71,9 @@ def _opaque_factors(
 
     def follows(result: TensorType) -> int | None:
         same = [axis for axis, size in sizes if result.shape[axis : axis + 1] == (size,)]
-        return next(iter(same + [i for i, dim in enumerate(result.shape) if dim in dict(sizes).values()]), None)
+        return next(
+            iter(same + [i for i, dim in enumerate(result.shape) if dim in dict(sizes).values()]), None
+        )
 
     chosen = [*split, *map(follows, results)]
     names = [

@@ -1,0 +1,1 @@
+"""MindSpore's import path for registering gradients."""
