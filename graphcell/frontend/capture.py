@@ -165,6 +165,7 @@ def some_statements(
 
         shared = {name: cell(name) for name in sorted(scope.shared)}
         frame = Frame(scope, outside, scope.locals - scope.shared, cells=shared, locals=Overlay(read))
+        frame.outlive_return = scope.liveness.despite_return[block[0]]
         with trace.inside(frame):
             statements.run_block(trace, frame, block, is_segment=True)
         changed = {name: value for name, value in frame.locals.items() if name in positions}

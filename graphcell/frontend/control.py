@@ -15,6 +15,7 @@ from graphcell.frontend.numbers import FLAG, require
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import DEAD, OneOf, Overlay
 from graphcell.ir.graph import Builder, open_region
+from graphcell.ir.primitive import at, state
 from graphcell.ir.primitives import control
 from graphcell.ir.primitives.elementwise import eq
 from graphcell.ir.primitives.sources import filled, zeros
@@ -93,7 +94,7 @@ def _values(leaves: Leaves, types: Sequence[Any]) -> list[Value]:
 
 def _run_path(trace: Trace, builder: Builder, run: Callable[[], Any]) -> tuple[Path, Any] | Raised:
     """A path that raises only has to stop the graph: Python then runs the code again, and raises."""
-    with trace.region(builder):
+    with trace.region(builder), at(state.origin):
         try:
             result = run()
         except Raised as raised:

@@ -56,7 +56,7 @@ def when_running(trace: Trace, frame: Frame, run: Callable[[], Any], otherwise: 
     def jumped() -> Any:
         frame.locals[EXIT] = exit_.where(lambda option: option is not Exit.NEXT)
         if frame.locals[EXIT] is Exit.RETURN:
-            frame.keep_only(frame.scope.shared)
+            frame.keep_only(frame.outlive_return)
         return otherwise
 
     return control.branch(trace, condition, running, jumped)

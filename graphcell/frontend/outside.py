@@ -126,7 +126,8 @@ class World:
             stand_in, first = self._known[id(real)]
             guards.require(f"{source.code} is {first.code}", f"{source.path} is {first.path}")
             return stand_in
-        guards.require_type(source, type(real))
+        if not source.path.endswith("."):  # a namespace is always a dict
+            guards.require_type(source, type(real))
         if isinstance(real, tuple | slice | types.MethodType) or type(real) is functools.partial:
             return self._compound(real, source, derived)
         stand_in = self._twin(real, source) if isinstance(real, Box) else self._object(real, source)

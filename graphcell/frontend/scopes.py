@@ -90,6 +90,7 @@ class Liveness:
 
     def __init__(self, scope: Scope) -> None:
         self.after: dict[ast.stmt, Names] = {}
+        self.despite_return: dict[ast.stmt, Names] = {}  # by closures, and by an enclosing `finally`
         # `super()` reads the first parameter without naming it.
         self._always = scope.shared | set(scope.parameters[:1] if "super" in read_names(*scope.body) else ())
         self._block(scope.body, frozenset(), frozenset(), frozenset())
@@ -102,6 +103,7 @@ class Liveness:
     def _statement(self, node: ast.stmt, live: Names, on_break: Names, on_continue: Names) -> Names:
         jumps = {ast.Break: on_break, ast.Continue: on_continue, ast.Return: frozenset[str]()}
         live = self.after[node] = jumps.get(type(node), live) | self._always
+        self.despite_return[node] = self._always
         match node:
             case ast.If():
                 sides = [

@@ -113,7 +113,7 @@ def _execute(trace: Trace, frame: Frame, node: ast.stmt) -> None:
 
 def _return(frame: Frame, value: Any) -> None:
     frame.locals.update({EXIT: Exit.RETURN, RESULT: value})
-    frame.keep_only(frame.scope.shared)
+    frame.keep_only(frame.outlive_return)
 
 
 def _if(trace: Trace, frame: Frame, node: ast.If) -> None:

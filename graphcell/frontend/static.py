@@ -51,12 +51,22 @@ def mapped(trace: Trace, value: Any, leaf: Callable[[Any], Any]) -> Any:
             return value
         return items if isinstance(value, list) else tuple.__new__(type(value), items)
     if isinstance(value, dict):
-        return {mapped(trace, key, leaf): mapped(trace, item, leaf) for key, item in value.items()}
+        return same_kind(
+            value, {mapped(trace, key, leaf): mapped(trace, item, leaf) for key, item in value.items()}
+        )
     if isinstance(value, set):
         return {mapped(trace, item, leaf) for item in value}
     if isinstance(value, slice):
         return slice(*[mapped(trace, bound, leaf) for bound in (value.start, value.stop, value.step)])
     return leaf(value)
+
+
+def same_kind(like: dict[Any, Any], items: dict[Any, Any]) -> dict[Any, Any]:
+    """`items` in the kind of dict that `like` is."""
+    made = like.copy()
+    made.clear()
+    made.update(items)
+    return made
 
 
 def leaves(trace: Trace, value: Any) -> list[Any]:

@@ -73,7 +73,9 @@ def _filled(frozen: Any, arrays: Arrays | None) -> Any:
     if isinstance(frozen, _Hole) and arrays is not None:
         return frozen.fill(arrays)
     if isinstance(frozen, dict):
-        return {_filled(key, arrays): _filled(item, arrays) for key, item in frozen.items()}
+        return static.same_kind(
+            frozen, {_filled(key, arrays): _filled(item, arrays) for key, item in frozen.items()}
+        )
     if isinstance(frozen, list | tuple):
         items = [_filled(item, arrays) for item in frozen]
         return items if isinstance(frozen, list) else tuple.__new__(type(frozen), items)

@@ -37,6 +37,7 @@ class Frame:
 
     def __post_init__(self) -> None:
         self.locals.update({EXIT: Exit.NEXT, RESULT: DEAD})
+        self.outlive_return = self.scope.shared
         self.file: str = self.function.real.__code__.co_filename
         self.is_users = not is_own_file(self.file)
 

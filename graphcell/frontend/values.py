@@ -19,7 +19,7 @@ from graphcell.frontend.guards import Source
 from graphcell.frontend.scopes import Scope
 from graphcell.ir import dtypes
 from graphcell.ir.values import Value
-from graphcell.tensor.box import Scalar
+from graphcell.tensor.box import Box, Scalar
 
 if TYPE_CHECKING:
     from graphcell.frontend.outside import World
@@ -52,8 +52,13 @@ class Symbolic:
     def _refuse(self, *_: Any) -> NoReturn:
         raise Unsupported("a value that exists only at run time is used by code that cannot be parsed")
 
-    __bool__: Callable[..., bool] = _refuse
-    __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    def __bool__(self) -> bool:
+        self._refuse()
+
+    def _compare(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, Box) else self._refuse()
+
+    __lt__ = __le__ = __gt__ = __ge__ = _compare
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +86,11 @@ class Number(Symbolic, Scalar):
     def value(self) -> Value:
         return self._value
 
-    def _unknown(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any) -> NoReturn:
         raise NeedsValue
 
-    __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__ = _unknown
-    __hash__ = _unknown
+    __eq__ = __ne__ = Symbolic._compare
+    __index__ = __int__ = __float__ = __hash__ = _refuse
 
 
 class Host(Symbolic):

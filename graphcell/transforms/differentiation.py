@@ -17,7 +17,7 @@ from graphcell.ir.primitives.control import custom_vjp
 from graphcell.ir.primitives.elementwise import cast, copy, stop_gradient
 from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.primitives.views import broadcast_to, reshaped
-from graphcell.ir.values import Value
+from graphcell.ir.values import Value, Var
 from graphcell.tensor.tensor import Tensor
 
 Tensors = Sequence[Tensor]
@@ -44,6 +44,9 @@ def differentiate(
     The result is the payload, and the gradients of the inputs and of the weights.
     """
     tape = Tape()
+    for weight in weights:
+        if isinstance(weight._value, Var) and weight._value.fill is not None:
+            weight._write(copy(weight._value))  # regions would repeat a constant, out of the tape's sight
     watched = [weight._value for weight in weights]
     for value in watched:
         tape.watch(value)

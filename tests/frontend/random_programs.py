@@ -85,6 +85,7 @@ class Writer:
             "$T[$i] < $T[$i]",
             "$t[$i] > 0",
             "$N > $N",
+            "$N <= $T[$i]",
             "state.flag",
             "$t is $t",
             "$l is $l",
@@ -130,7 +131,8 @@ class Writer:
             return [self.fill(["if $C:"]), *self.block(depth, in_loop), *tail]
         if kind == "try":
             handler = ["except (KeyError, AssertionError, ZeroDivisionError):", *self.block(depth, in_loop)]
-            return ["try:", *self.block(depth, in_loop), *handler, *tail]
+            last = ["finally:", self.fill(["    log.append($t)"])] * self.rng.randint(0, 1)
+            return ["try:", *self.block(depth, in_loop), *handler, *tail, *last]
         if kind == "with":
             return ["with contextlib.suppress(KeyError):", *self.block(depth, in_loop)]
         if kind == "while":

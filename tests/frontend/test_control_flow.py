@@ -107,6 +107,15 @@ def test_range_of_a_tensor(n):
     return total
 
 
+@case(i32(0), i32(5))
+def test_a_python_counter_on_the_left_of_a_tensor(n):
+    i, hits = 0, 0
+    while i < n:
+        hits += (i == n - 2) + (i != n) + i * n
+        i += 1
+    return i, hits
+
+
 @case(f32(np.arange(6).reshape(3, 2)), f32(np.linspace(-1, 1, 200).reshape(100, 2)))
 def test_for_over_a_tensor(rows):
     best, where = rows[0], 0
@@ -285,6 +294,17 @@ def test_gradients_flow_through_loops_to_any_order():
     second = gc.grad(first)
     assert (first(f32(3)), second(f32(3)), gc.grad(second)(f32(3))) == (27, 18, 6)  # x^3
     assert (first(f32(5)), second(f32(5))) == (10, 2)  # x^2
+
+
+def test_gradient_of_a_weight_that_was_just_set_to_a_constant():
+    weight = gc.Parameter(f32(0))
+
+    @ms_function(strict=True)
+    def step(x):
+        weight.set_data(3.0)
+        return gc.grad(lambda x: x * weight * weight if x > 0 else x, None, weight)(x)
+
+    assert step(f32(2)) == 12
 
 
 def test_gradient_of_a_long_loop_over_rows():

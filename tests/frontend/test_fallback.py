@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import operator
 import traceback
 import warnings
 
@@ -31,6 +32,16 @@ def with_try(x):
     finally:
         print("done", x[0])
     return y
+
+
+def with_finally(x):
+    try:
+        x = x * 2
+        if x[0] > 0:
+            return x + 1
+        return None
+    finally:
+        print(x)
 
 
 def with_context(x):
@@ -120,7 +131,16 @@ def with_array_write(x, array=np.zeros(2)):  # noqa: B008
 
 
 FALLING_BACK = [
-    *(through_scipy, with_try, with_context, with_generator, countdown, with_mask, with_growing_variable),
+    *(
+        through_scipy,
+        with_finally,
+        with_try,
+        with_context,
+        with_generator,
+        countdown,
+        with_mask,
+        with_growing_variable,
+    ),
     *(with_growing_list, with_shared_closure, with_match_and_class, with_loop_jumps, with_array_write),
 ]
 
@@ -171,6 +191,15 @@ def test_logging_and_numpy_random_run_on_every_call(caplog):
         np.testing.assert_allclose(report.result.asnumpy(), [1, 0] + twin.rand(2) * twin.rand(), rtol=1e-6)
     assert caplog.messages == ["sum 1.0"] * 5
     assert len(report.fallbacks) == 2 and report.compilations <= 3
+
+
+def test_writes_that_hide_in_pure_looking_calls_happen_once():
+    def writing(array, items):
+        np.dot(array * 1, np.eye(2) * 2, array)
+        operator.iadd(items, [1])
+        return array.sum()
+
+    agrees(writing, (np.ones(2), []), (np.ones(2), []), strict=False)
 
 
 def test_a_returned_closure_and_iterator_work():

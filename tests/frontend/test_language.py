@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import operator
+import types
 
 import numpy as np
 import pytest
@@ -244,6 +245,28 @@ def test_hyper_map_with_overloads():
     scale.register("Number", "Number")(lambda factor, n: -n)
     mapped = agrees(lambda x: ops.HyperMap()(ops.partial(scale, 2), (x, [x + 1, 3])), f32(1))
     assert mapped(f32(1)) == (2, [4, -3])
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object
+
+
+@case()
+def test_more_of_the_standard_library(x):
+    groups = collections.defaultdict(list)
+    for key, value in sorted([(2, x), (1, x * 2), (2, x + 1)], key=operator.itemgetter(0)):
+        groups[key].append(value)
+    space = types.SimpleNamespace(product=math.prod(groups[2]), equal=Slotted(1) == Slotted(2))
+    print(collections.OrderedDict(a=x))
+    return groups, space, Slotted(x).value, list(itertools.accumulate(x)), x.tile((int(Tensor(2)),))
+
+
+def test_arrays_that_are_read_only_or_byte_swapped():
+    compiled, frozen = ms_function(lambda array: Tensor(array) + 1, strict=True), np.arange(3.0)
+    frozen.flags.writeable = False
+    for array in (frozen, np.arange(3.0).astype(">f8"), np.arange(3.0)):
+        assert compiled(array).tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(
