@@ -32,14 +32,14 @@ def promoting(function: Callable[..., Value], on_bool: Callable[..., Value] | No
     return binary
 
 
-def fractional(function: Callable[..., Value]) -> Callable[..., Value]:
-    """For a primitive on floats: integers become float32."""
+def as_floats(*operands: Any) -> list[Value]:
+    """Like `unify`, but integers become float32."""
+    operands = tuple(map(weak, operands))
+    return unify(*operands, dtype=inexact(common_dtype(*operands)))
 
-    def on_floats(*operands: Any) -> Value:
-        operands = tuple(map(weak, operands))
-        return function(*unify(*operands, dtype=inexact(common_dtype(*operands))))
 
-    return on_floats
+def fractional(function: Callable[[Value], Value]) -> Unary:
+    return lambda x: function(*as_floats(x))
 
 
 def formula(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -47,9 +47,8 @@ def formula(function: Callable[..., Value]) -> Callable[..., Value]:
 
     @functools.wraps(function)
     def widened(x: Any, *options: Any) -> Value:
-        x = value_of(x)
-        dtype = inexact(x.dtype)
-        return ir.cast(function(ir.cast(x, dtypes.accumulator(dtype)), *options), dtype)
+        (x,) = as_floats(x)
+        return ir.cast(function(ir.cast(x, dtypes.accumulator(x.dtype)), *options), x.dtype)
 
     return widened
 
@@ -60,7 +59,6 @@ add = promoting(ir.add, on_bool=ir.or_)
 subtract = promoting(ir.sub)
 multiply = promoting(ir.mul, on_bool=ir.and_)
 divide = promoting(ir.div)
-true_divide = fractional(ir.div)
 floor_divide = promoting(ir.floor_div)
 floor_mod = promoting(ir.mod)
 maximum = promoting(ir.maximum)
@@ -70,6 +68,10 @@ bitwise_or = promoting(ir.or_)
 bitwise_xor = promoting(ir.xor)
 shift_left = promoting(ir.shift_left)
 shift_right = promoting(ir.shift_right)
+
+
+def true_divide(x: Any, y: Any) -> Value:
+    return ir.div(*as_floats(x, y))
 
 
 def power(x: Any, y: Any) -> Value:

@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 def locate(error: Exception, name: str, arguments: Iterable[Any]) -> None:
     """Rewrite the message in place. Where one operator calls another, the outer one has the last word."""
-    problem = vars(error).setdefault("problem", _without_primitive(str(error)))
+    problem = vars(error).setdefault("problem", _without_internals(str(error)))
     types = " and ".join(_tensor_types(arguments))
     where = state.origin if state.origin.file else calling_line()
     error.args = (f"{name}{' of ' if types else ''}{types}: {problem}\n  {where}",)
@@ -42,15 +42,16 @@ def reported(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return decorate
 
 
-def _without_primitive(message: str) -> str:
-    """The IR's errors name its own primitive and operands, which the user never wrote."""
+def _without_internals(message: str) -> str:
+    """Drop the names that the user never wrote: an IR primitive and its operands, or a private function."""
+    message = re.sub(r"^(\S*[._<]\S*)\(\) ", "", message)
     match = re.fullmatch(r"(\w+) (.*), got \w+\[.*", message)
     return match[2] if match and match[1] in PRIMITIVES else message
 
 
 def _tensor_types(arguments: Iterable[Any]) -> Iterator[str]:
     for argument in arguments:
-        if isinstance(argument, Box):
+        if isinstance(argument, Box) and hasattr(argument, "_value"):  # not while it is being constructed
             yield str(argument._value.type)
         elif isinstance(argument, tuple | list):
             yield from _tensor_types(argument)

@@ -77,9 +77,12 @@ class _Random(Initializer):
     def _draw(self, generator: np.random.Generator, shape: Shape, dtype: Any) -> NDArray:
         raise NotImplementedError
 
+    def _make(self, type: TensorType, key: int) -> NDArray:
+        precision = np.float64 if type.dtype is dtypes.float64 else np.float32
+        return np.asarray(self._draw(np.random.default_rng(key), type.shape, precision), type.dtype.numpy)
+
     def _initialize(self, arr: NDArray) -> None:
-        generator = np.random.default_rng(np.random.randint(2**32, size=2, dtype=np.uint32))
-        arr[...] = self._draw(generator, arr.shape, np.float64 if arr.dtype == np.float64 else np.float32)
+        arr[...] = self._make(TensorType(dtypes.from_numpy(arr.dtype), arr.shape), host_key())
 
 
 def _symmetric(generator: np.random.Generator, shape: Shape, dtype: Any, bound: float) -> NDArray:

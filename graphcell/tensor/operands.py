@@ -21,7 +21,7 @@ from graphcell.ir.types import Shape, TensorType
 from graphcell.ir.values import Array, LazyArray, NDArray, Value
 from graphcell.tensor.arguments import DEFAULT_DTYPES, kind_of
 from graphcell.tensor.box import Box, Scalar
-from graphcell.tensor.promotion import promote, result_dtype
+from graphcell.tensor.promotion import result_dtype
 
 NUMBERS = (bool, int, float, complex)
 OPERANDS = (Box, Value, Scalar, *NUMBERS, np.ndarray, np.number, np.bool_, list, tuple, range)
@@ -36,7 +36,7 @@ def value_of(data: Any, dtype: DType | None = None, place: Place = CPU) -> Value
     if isinstance(data, Scalar):
         return cast(data.value, dtype or DEFAULT_DTYPES[data.python_type])
     if isinstance(data, list | tuple) and holds_tensors(data):
-        return _assembled(data, dtype or result_dtype(map(_dtype_or_type, _leaves(data))))
+        return _assembled(data, dtype or _narrowed(common_dtype(*_leaves(data))))
     array = _new_array(data, dtype)
     if state.interpreter.symbolic:
         return literal(array, place)
@@ -97,7 +97,7 @@ def stretched(x: Value, shape: Shape) -> Value:
 def storable(operand: Any, target: TensorType) -> Value:
     """`operand` as the new contents of a tensor, whose dtype and shape cannot change."""
     operand = weak(operand)
-    needed = promote(target.dtype, common_dtype(target, operand))
+    needed = result_dtype([target.dtype, _dtype_or_type(operand)])
     if needed is not target.dtype:
         raise TypeError(f"cannot store {needed.name} in a {target.dtype.name} tensor; cast the value first")
     if not isinstance(operand, Value):
@@ -116,9 +116,8 @@ def holds_tensors(data: Sequence[Any]) -> bool:
 
 
 def _dtype_or_type(operand: Any) -> DType | type:
-    if not isinstance(operand, TensorType):
-        operand = weak(operand)
-    if isinstance(operand, Value | TensorType):
+    operand = weak(operand)
+    if isinstance(operand, Value):
         return operand.dtype
     if isinstance(operand, Scalar):
         return operand.python_type
@@ -140,21 +139,25 @@ def _assembled(items: Sequence[Any], dtype: DType) -> Value:
     return concat(*[reshaped(row, (1, *row.shape)) for row in rows], axis=0)
 
 
+def _narrowed(dtype: DType) -> DType:
+    """Python's numbers and sequences give single precision, whatever the sequence holds."""
+    return {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}.get(dtype, dtype)
+
+
 def _new_array(data: Any, dtype: DType | None) -> NDArray:
     """A fresh array, made with one copy of an array's contents."""
     is_numpy = isinstance(data, np.ndarray | np.generic)
     array = np.asarray(data)
-    if array.dtype == object and array.size and all(isinstance(item, int | float) for item in array.flat):
+    if array.dtype.kind in "OSU" and not is_numpy:
+        for item in np.array(data, object).flat:
+            if not isinstance(item, int | float):
+                raise TypeError(f"expected a tensor, an array or numbers, not {kind_of(item)}")
         if dtype is None or dtype.is_integer:
             raise OverflowError("an integer does not fit in 64 bits")
         array = array.astype(np.float64)
-    if array.dtype.kind in "OSU" and not is_numpy:
-        raise TypeError(f"expected a tensor, an array or numbers, not {kind_of(data)}")
     natural = dtypes.from_numpy(array.dtype)
     if dtype is None:
-        narrowed = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
-        dtype = narrowed.get(natural, natural) if isinstance(data, (*NUMBERS, list, tuple)) else natural
-        dtype = natural if is_numpy else dtype
+        dtype = natural if is_numpy else _narrowed(natural)
     with np.errstate(all="ignore"):
         if dtype is natural or (dtype.is_inexact and natural.kind != "complex"):
             return array.astype(dtype.numpy, order="C")

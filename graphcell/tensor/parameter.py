@@ -61,7 +61,7 @@ class Parameter(Tensor):
     @reported("Parameter.set_data")
     def set_data(self, data: Any) -> Self:
         """Replace the contents with a number, or with data of the same shape. It may only be cast up."""
-        if not isinstance(data, int | float) and (shape := value_of(data).shape) not in (self.shape, ()):
+        if (shape := value_of(data).shape) not in (self.shape, ()):
             raise ValueError(f"cannot store the shape {shape} in {self.name!r}, of shape {self.shape}")
         return self.assign_value(data)
 

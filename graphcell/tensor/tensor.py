@@ -336,6 +336,12 @@ class Tensor(Box):
     conj = operation(lambda x: conjugate(x._value), "Conj")
     square = operation(lambda x: arithmetic.power(x, 2), "Square")
 
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
     @operation
     def clip(self, xmin: Any = None, xmax: Any = None) -> Value:
         return arithmetic.clip(self, xmin, xmax)

@@ -182,7 +182,7 @@ op("StopGradient", [floats(3)], np.copy, differentiable=False)
 op("Depend", [floats(3), floats(2)], lambda value, expr: value)
 fn("AddN", lambda *terms: ops.AddN()(terms), [floats(2, 3) for _ in range(3)], lambda *terms: sum(terms))
 fn("operators", lambda x, y: (2 - x) * y / 3 + 1 / y - (-x) ** 2 + 2**x + abs(x), [floats(3, 5), positive(5)])
-fn("remainders", lambda x, y: (x // y, x % y, 7 // y, 7 % y), [floats(7), positive(7)])
+fn("remainders", lambda x, y: (x // y, x % y, *divmod(7, y), *divmod(x, 2)), [floats(7), positive(7)])
 fn("bits", lambda x, y: (x & y, x | 3, 5 ^ x, ~x, x << y, x >> y), [ints(7), ints(7, low=0)])
 fn("gelu", ops.gelu, [floats(9)], lambda x: x * special.ndtr(x))
 fn("clip_by_value", ops.clip_by_value, [floats(9), -0.5, 1.0], np.clip)
@@ -268,7 +268,7 @@ fn("slices", lambda x: (x[1], x[::-1, 1:], x[..., None, -1], x[[2, 0, 2], 1::2],
 fn("indices", lambda x, i: (x[i], x[:, i], x[i, None, i[0]]), [floats(3, 5), ints(2, 2, low=-3, high=3)])
 fn(
     "nested",
-    lambda x, y: gc.Tensor([[x, y], [y, x]]),
+    lambda x, y: gc.Tensor([[x, y], [y, x]], x.dtype),
     [floats(3), floats(3)],
     lambda x, y: np.array([[x, y], [y, x]]),
 )

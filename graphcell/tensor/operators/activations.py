@@ -16,7 +16,6 @@ from graphcell.tensor.arithmetic import formula
 from graphcell.tensor.operands import unify, value_of
 from graphcell.tensor.operators.elementwise import applying
 from graphcell.tensor.primitive import Primitive
-from graphcell.tensor.promotion import inexact
 
 
 def softplus_parts(x: Value) -> tuple[Value, Value]:
@@ -73,8 +72,8 @@ class _OverAxes(Primitive):
         self.axis = axis
 
     def _operands(self, x: Any) -> tuple[Value, tuple[int, ...]]:
-        x = value_of(x)
-        return ir.cast(x, inexact(x.dtype)), to_axes(self.axis, x.ndim)
+        (x,) = arithmetic.as_floats(x)
+        return x, to_axes(self.axis, x.ndim)
 
 
 class Softmax(_OverAxes):

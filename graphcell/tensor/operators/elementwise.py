@@ -13,20 +13,30 @@ from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic
 from graphcell.tensor.arguments import to_dtype
-from graphcell.tensor.arithmetic import formula, fractional, promoting
+from graphcell.tensor.arithmetic import as_floats, formula, fractional, promoting
 from graphcell.tensor.operands import unify, value_of
 from graphcell.tensor.primitive import Primitive
 from graphcell.tensor.shaping import values_of
 
 
+class _WithoutAttributes(Primitive):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if args or kwargs:
+            raise TypeError(f"{self.name} has no attributes. Apply it as {self.name}()(inputs).")
+
+
 def applying(name: str, function: Callable[..., Any]) -> type[Any]:
     """The class of an operator that has no attributes and applies `function` to its inputs."""
     members = {"_apply": staticmethod(function), "__module__": __package__}  # where pickle finds it
-    return type(name, (Primitive,), members)
+    return type(name, (_WithoutAttributes,), members)
 
 
-def _on_values(function: Callable[..., Value], dtype: dtypes.DType | None = None) -> Callable[..., Value]:
-    return lambda *operands: function(*unify(*operands, dtype=dtype))
+def _on_value(function: Callable[[Value], Value]) -> arithmetic.Unary:
+    return lambda x: function(value_of(x))
+
+
+def _logical(function: Callable[[Value, Value], Value]) -> arithmetic.Binary:
+    return lambda x, y: function(*unify(x, y, dtype=dtypes.bool_))
 
 
 def _squared_difference(x: Value, y: Value) -> Value:
@@ -65,11 +75,6 @@ def _add_n(tensors: Any) -> Value:
     return functools.reduce(arithmetic.add, terms)
 
 
-def _is_inf(x: Any) -> Value:
-    x = value_of(x)
-    return arithmetic.equal(arithmetic.absolute(x), math.inf)
-
-
 def _is_finite(x: Value) -> Value:
     return ir.eq(x - x, full_like(x, 0)) if x.dtype.is_inexact else ir.eq(x, x)
 
@@ -85,13 +90,13 @@ Mod = applying("Mod", promoting(ir.rem))
 Pow = applying("Pow", arithmetic.power)
 Maximum = applying("Maximum", arithmetic.maximum)
 Minimum = applying("Minimum", arithmetic.minimum)
-Atan2 = applying("Atan2", fractional(ir.atan2))
+Atan2 = applying("Atan2", lambda y, x: ir.atan2(*as_floats(y, x)))
 SquaredDifference = applying("SquaredDifference", promoting(_squared_difference))
 AddN = applying("AddN", _add_n)
 
-Neg = applying("Neg", _on_values(ir.neg))
+Neg = applying("Neg", _on_value(ir.neg))
 Abs = applying("Abs", arithmetic.absolute)
-Sign = applying("Sign", _on_values(ir.sign))
+Sign = applying("Sign", _on_value(ir.sign))
 Square = applying("Square", lambda x: arithmetic.power(x, 2))
 Floor = applying("Floor", arithmetic.floor)
 Ceil = applying("Ceil", arithmetic.ceil)
@@ -115,7 +120,7 @@ Erf = applying("Erf", fractional(ir.erf))
 Erfc = applying("Erfc", formula(_erfc))
 Real = applying("Real", arithmetic.real)
 Imag = applying("Imag", arithmetic.imag)
-Conj = applying("Conj", _on_values(ir.conjugate))
+Conj = applying("Conj", _on_value(ir.conjugate))
 
 Equal = applying("Equal", arithmetic.equal)
 NotEqual = applying("NotEqual", arithmetic.not_equal)
@@ -123,12 +128,12 @@ Less = applying("Less", arithmetic.less)
 LessEqual = applying("LessEqual", arithmetic.less_equal)
 Greater = applying("Greater", arithmetic.greater)
 GreaterEqual = applying("GreaterEqual", arithmetic.greater_equal)
-IsNan = applying("IsNan", _on_values(lambda x: ir.ne(x, x)))
-IsInf = applying("IsInf", _is_inf)
-IsFinite = applying("IsFinite", _on_values(_is_finite))
-LogicalAnd = applying("LogicalAnd", _on_values(ir.and_, dtypes.bool_))
-LogicalOr = applying("LogicalOr", _on_values(ir.or_, dtypes.bool_))
-LogicalNot = applying("LogicalNot", _on_values(ir.not_, dtypes.bool_))
+IsNan = applying("IsNan", _on_value(lambda x: ir.ne(x, x)))
+IsInf = applying("IsInf", _on_value(lambda x: ir.eq(x, x) & ~_is_finite(x)))
+IsFinite = applying("IsFinite", _on_value(_is_finite))
+LogicalAnd = applying("LogicalAnd", _logical(ir.and_))
+LogicalOr = applying("LogicalOr", _logical(ir.or_))
+LogicalNot = applying("LogicalNot", lambda x: ~value_of(x, dtypes.bool_))
 BitwiseAnd = applying("BitwiseAnd", arithmetic.bitwise_and)
 BitwiseOr = applying("BitwiseOr", arithmetic.bitwise_or)
 BitwiseXor = applying("BitwiseXor", arithmetic.bitwise_xor)

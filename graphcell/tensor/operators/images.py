@@ -143,7 +143,7 @@ class ResizeNearestNeighbor(_Resize):
 
 class ResizeBilinear(_Resize):
     def _resampled(self, x: Value, axis: int, sources: NDArray) -> Value:
-        x = arithmetic.fractional(lambda floats: floats)(x)
+        (x,) = arithmetic.as_floats(x)
         before, after = _lines(x, axis, sources), _lines(x, axis, sources + 1)
         weight = reshaped(value_of(sources % 1, x.dtype), (len(sources), 1)[: 4 - axis])
         return before + arithmetic.multiply(after - before, weight)

@@ -11,18 +11,17 @@ from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic, reducing
 from graphcell.tensor.arguments import to_choice, to_flag, to_float
-from graphcell.tensor.operands import common_dtype, fitted, unify, value_of
+from graphcell.tensor.operands import fitted, value_of
 from graphcell.tensor.operators.activations import softplus_parts
 from graphcell.tensor.positions import integers, one_hot, require_within
 from graphcell.tensor.primitive import Primitive
-from graphcell.tensor.promotion import inexact
 
 
 def _paired(prediction: Any, target: Any) -> list[Value]:
     prediction, target = value_of(prediction), value_of(target)
     if prediction.shape != target.shape:
         raise ValueError("needs predictions and labels of one shape")
-    return unify(prediction, target, dtype=inexact(common_dtype(prediction, target)))
+    return arithmetic.as_floats(prediction, target)
 
 
 def _log_probabilities(logits: Value) -> Value:
