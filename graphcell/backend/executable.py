@@ -79,7 +79,7 @@ _compiled: Recent[_Compiled] = Recent(16 * _KIB * _KIB)  # bytes, roughly
 
 def compile_graph(graph: Graph, updates: Mapping[int, int] = MappingProxyType({})) -> Executable:
     """`updates` maps the position of an output to that of the input whose storage receives it."""
-    _require_valid(graph, updates)
+    require_valid(graph, updates)
     graph, target = expand(graph), host_target()
     nodes, key = list(graph.walk()), (fingerprint(graph), frozenset(updates.items()), target)
     with jit.lock:
@@ -96,7 +96,7 @@ def compile_graph(graph: Graph, updates: Mapping[int, int] = MappingProxyType({}
     return Executable(make_callable(compiled.program, _Effects(nodes)), kernels, compiled.arena_bytes)
 
 
-def _require_valid(graph: Graph, updates: Mapping[int, int]) -> None:
+def require_valid(graph: Graph, updates: Mapping[int, int]) -> None:
     if len(set(updates.values())) < len(updates):
         raise ValueError(f"two outputs cannot update the same input, got {dict(updates)}")
     for output, input in updates.items():

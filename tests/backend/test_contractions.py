@@ -75,6 +75,8 @@ CONVOLUTIONS = [
     ((2, 4, 11, 13), (4, 4, 3, 3), ConvGeometry((2, 3), SAME, (2, 2))),
     ((2, 19, 9, 9), (19, 1, 3, 3), ConvGeometry(padding=SAME, groups=19)),
     ((2, 8, 10, 9), (16, 1, 5, 5), ConvGeometry((2, 2), SAME, groups=8)),
+    ((4, 64, 32, 32), (64, 64, 3, 3), ConvGeometry(padding=SAME)),
+    ((9, 99, 15, 10), (121, 99, 3, 3), ConvGeometry(padding=((3, 0), (1, 2)))),
     ((1, 1, 5, 5), (1, 1, 5, 5), ConvGeometry()),
     ((0, 2, 5, 5), (3, 2, 3, 3), ConvGeometry()),
     ((2, 0, 5, 5), (3, 0, 3, 3), ConvGeometry()),

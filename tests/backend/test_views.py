@@ -33,6 +33,11 @@ def test_a_transposition_mixes_with_its_surroundings(shape):
     )
 
 
+@pytest.mark.parametrize("dtype", [dtypes.bool_, dtypes.int16, dtypes.bfloat16, dtypes.float64], ids=str)
+def test_a_large_transposition_keeps_every_element(dtype):
+    agree(lambda x: v.transpose(x, perm=(1, 3, 2, 0)), sample((43, 3, 5, 33), dtype), exact=True)
+
+
 def test_constants_and_counting_need_no_input():
     type = sources.TensorType(dtypes.int8, (3, 300))
     table = sample((7, 3))

@@ -22,6 +22,7 @@ from typing import NamedTuple
 from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.loop_kernels import run_stores
 from graphcell.backend.cpu.tiling import Right, choose_tiling, count
+from graphcell.backend.cpu.transposition import transposed
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point, power_of_two_above
 from graphcell.backend.llvm.values import Value, multiply_add, where
 from graphcell.backend.loops.expressions import Buffer, Expr, loads
@@ -31,7 +32,6 @@ from graphcell.backend.loops.kernels import Contraction
 _MOST_UNROLLED_PRODUCTS = 96
 _LONG_WORK = 1 << 22
 _ROUND = 16
-_PF = 3
 
 
 class _DepthBlock(NamedTuple):
@@ -51,6 +51,7 @@ class _Emitter:
         _, self.rows, self.columns, self.depth = (axis.extent for axis in kernel.axes)
         self.lanes = Lanes(tiling.width, tiling.width)
         self.batch = ZERO
+        self.is_long = kernel.work >= _LONG_WORK  # worth the longer code of unrolling and prefetching
         self.one_block = tiling.block_depth >= self.depth
         self.strip_rows, self.unit_columns = (
             tiling.rows * tiling.tiles_per_strip,
@@ -135,7 +136,7 @@ class _Emitter:
             tiling.right is Right.DOT,
             math.gcd(tiling.block_depth, cut * math.prod(inner)) % _ROUND == 0,
         )
-        if is_dot or now_and_then is None or not in_rounds or self.kernel.work < _LONG_WORK:
+        if is_dot or now_and_then is None or not in_rounds or not self.is_long:
             for local, k in self.depth_run(block, tiling.width if is_dot else 1):
                 yield local, code.assumed(k, self.depth)
             return
@@ -177,7 +178,9 @@ class _Emitter:
                 for local, k in self.depth_run(block, width):
                     lanes = code.lanes_below(k, self.depth, width)
                     square = [self.at(ZERO, j, k + lanes.position, lanes).real(right) for j in columns]
-                    for i, line in enumerate(transposed([x.splat(width) for x in square])):
+                    for j in columns if self.is_long else ():
+                        self.prefetch_operand(right, ZERO, j + width, k)
+                    for i, line in enumerate(transposed(square)):
                         start = panel + (local + i) * pitch + vector * width
                         packed.store(self.packed_right, start + self.lanes.position, line)
             return
@@ -186,6 +189,8 @@ class _Emitter:
                 column = self.column_vector(first_column + offset)
                 lanes = code.lanes_below(column, self.columns, width)
                 line = self.at(ZERO, column + lanes.position, k, lanes).real(right)
+                if self.is_long and self.tiling.right is Right.COPIED:
+                    self.prefetch_operand(right, ZERO, column, k + _ROUND)
                 packed.store(self.packed_right, panel + local * pitch + offset + self.lanes.position, line)
 
     def column_vector(self, column: Index) -> Index:
@@ -201,6 +206,8 @@ class _Emitter:
                 row = code.clamped(first_row + tile * self.tiling.rows, self.rows)
                 lanes = code.lanes_below(row, self.rows, pitch)
                 line = self.at(row + lanes.position, ZERO, k, lanes).real(self.kernel.left)
+                if self.is_long and tile % 2 == 0:
+                    self.prefetch_operand(self.kernel.left, row, ZERO, k + _ROUND)
                 start = (local + tile * self.tiling.block_depth) * pitch
                 code.at({}, whole).store(self.packed_left, start + whole.position, line)
 
@@ -248,16 +255,19 @@ class _Emitter:
     def prefetch(self, block: _DepthBlock, row: Index, columns: list[Index], round: Index, k: Index) -> None:
         """While this tile computes, fetch a piece of the next one's rows, and of what its epilogue will touch."""
         code, kernel, rows = self.code, self.kernel, self.tiling.rows
-        if not self.tiling.packs_left and _PF & 1:
+        if not self.tiling.packs_left:
             for i in range(rows):
-                self.at(row + rows + i, ZERO, k).prefetch(kernel.left.buffer, kernel.left.index)
-        if not _PF & 2:
-            return
+                self.prefetch_operand(kernel.left, row + rows + i, ZERO, k)
         with code.function.if_((code.value(round) < rows) & (code.value(block.number) == block.number.high)):
-            for buffer, index in dict.fromkeys((a.buffer, a.index) for a in (*kernel.loads, *kernel.stores)):
-                if index == kernel.product.index and buffer in kernel.arguments:
+            for buffer, index in kernel.accesses:
+                if index.stride(kernel.row) != 0 and index.stride(kernel.column) == 1:
                     for column in columns[:: max(1, LINE_BYTES // code.target.vector_bytes)]:
                         self.at(row + round, column, ZERO).prefetch(buffer, index)
+
+    def prefetch_operand(self, operand: Expr, row: Index, column: Index, k: Index) -> None:
+        for load in loads([operand]):
+            if load.index.stride(self.kernel.depth) is not None:  # otherwise the address is costly
+                self.at(row, column, k).prefetch(load.buffer, load.index)
 
     def scratch(self, buffer: Buffer, index: Index, lanes: Lanes = SCALAR) -> Value:
         return self.code.at({}, lanes).address(self.code.pointers[buffer], index).load(lanes.width)
@@ -280,19 +290,6 @@ class _Emitter:
                     self.sums, start + self.lanes.position, self.lanes
                 )
                 run_stores(point, kernel.stores, kernel.private)
-
-
-def transposed(square: list[Value]) -> list[Value]:
-    """Each round swaps the off-diagonal blocks of one size between two rows."""
-    size, rows, block = len(square), list(square), 1
-    while block < size:
-        low = [size + k - block if k & block else k for k in range(size)]
-        high = [size + k if k & block else k + block for k in range(size)]
-        for i in (i for i in range(size) if not i & block):
-            a, b = rows[i], rows[i + block]
-            rows[i], rows[i + block] = a.shuffle(low, b), a.shuffle(high, b)
-        block *= 2
-    return rows
 
 
 def lane_sums(vectors: list[Value]) -> Value:

@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 
 from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.nests import Nest, choose_nest, inner_points, outer_points, vectors
+from graphcell.backend.cpu.transposition import transposing_points
 from graphcell.backend.llvm import numbers
 from graphcell.backend.llvm.evaluation import Lanes, Point, combine, combine_lanes, power_of_two_above
 from graphcell.backend.llvm.numbers import Number
@@ -13,6 +14,8 @@ from graphcell.backend.loops.expressions import Buffer, cost, loads, walk
 from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Loops, Scatter, Stage, Store, identity
 
+_HARDWARE_STREAMS = 32  # that a core prefetches by itself
+_STREAM_LEAD = 64  # elements
 _SCATTER_PIECE = 16  # vectors
 
 
@@ -45,9 +48,20 @@ class _Accumulator:
 
 def emit_loops(code: CpuKernel, kernel: Loops) -> None:
     nest = choose_nest(kernel, code.target)
-    rows = _row_buffers(code, kernel, nest)
+    if nest.crosswise:
+        for point in transposing_points(code, nest, kernel):
+            run_stores(point, kernel.stores, kernel.private)
+        return
+    rows, accesses = _row_buffers(code, kernel, nest), kernel.accesses
+    has_many_streams = (
+        len(accesses) > _HARDWARE_STREAMS and kernel.inner.extent == 1 and _exceeds_cache(code, kernel)
+    )
     for outer, lanes in outer_points(code, nest, kernel):
         once = code.at({kernel.outer: outer}, lanes)
+        if has_many_streams:
+            ahead = code.at({kernel.outer: outer + _STREAM_LEAD}, lanes)
+            for buffer, index in accesses:
+                ahead.prefetch(buffer, index)
         for stage in kernel.stages:
             if stage.sweeps:
                 _sweep(code, kernel, nest, stage, once, rows)
@@ -104,18 +118,22 @@ def _sweep(
                 once.store(store.buffer, store.index, once.held[store.buffer])
 
 
+def _exceeds_cache(code: CpuKernel, kernel: Loops) -> bool:
+    return sum(buffer.nbytes for buffer in kernel.arguments) > 2 * code.target.cache_bytes
+
+
 def _prefetching_stage(code: CpuKernel, kernel: Loops) -> Stage | None:
     """Of several sweeps over rows that come from memory, the one with the most arithmetic to hide that."""
     sweeps = [stage for stage in kernel.stages if stage.sweeps]
-    if len(sweeps) < 2 or sum(buffer.nbytes for buffer in kernel.arguments) <= 2 * code.target.cache_bytes:
+    if len(sweeps) < 2 or not _exceeds_cache(code, kernel):
         return None
     return max(sweeps, key=lambda stage: cost(walk(store.value for store in stage.stores)))
 
 
 def _prefetch_next_row(code: CpuKernel, kernel: Loops, point: Point) -> None:
-    for buffer, index in dict.fromkeys((a.buffer, a.index) for a in (*kernel.loads, *kernel.stores)):
+    for buffer, index in kernel.accesses:
         row_stride = index.stride(kernel.outer)
-        if row_stride and index.stride(kernel.inner) == 1 and buffer in kernel.arguments:
+        if row_stride and index.stride(kernel.inner) == 1:
             for offset in range(0, point.lanes.count, LINE_BYTES // buffer.dtype.itemsize):
                 point.prefetch(buffer, index + row_stride + offset)
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from graphcell.backend.cpu.convention import PARALLEL_WORK, CpuKernel
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, power_of_two_above
-from graphcell.backend.loops.expressions import cost, indices_of, lookups_in, walk
-from graphcell.backend.loops.indices import ZERO, Axis, Index, Lookup, flatten, split_extents
+from graphcell.backend.loops.expressions import Load, cost, indices_of, lookups_in, walk
+from graphcell.backend.loops.indices import ZERO, Axis, Index, flatten, split_extents
 from graphcell.backend.loops.kernels import Loops
 
 _UNIT_POINTS = 2048  # enough to hide the cost of starting a unit
+_WORTH_TRANSPOSING = 1 << 14  # elements; below that, gathering costs less than compiling the shuffles
 _ACCUMULATORS = 4  # independent vectors of partial results hide the latency of an addition
 
 Positions = dict[Axis, Index]
@@ -29,6 +30,7 @@ class Nest:
     width: int = 1
     # An outer part along which the accesses that `vector` scatters are contiguous, as in a transposition.
     partner: Axis | None = None
+    crosswise: tuple[Load, ...] = ()  # the loads worth transposing in registers
 
 
 def join(parts: Sequence[Axis], positions: Positions) -> Index:
@@ -36,55 +38,79 @@ def join(parts: Sequence[Axis], positions: Positions) -> Index:
 
 
 def choose_nest(kernel: Loops, target: Target) -> Nest:
-    own = {store.buffer for store in kernel.stores}
-    read = [load.index for load in kernel.loads if load.buffer not in own]
-    written = [store.index for store in kernel.stores if store.buffer not in kernel.private]
-    every = [index for expr in kernel.expressions for index in indices_of(expr)] + written
-    outer, inner = (
-        tuple(Axis(f"{axis.name}{k}", extent) for k, extent in enumerate(split_extents(axis, every)))
-        for axis in kernel.axes
-    )
-    whole = {
-        axis: join(parts, {p: p.position for p in parts}) for axis, parts in zip(kernel.axes, (outer, inner))
-    }
-    read, written = ([index.substitute(whole) for index in indices] for indices in (read, written))
-    sizes = [buffer.dtype.itemsize for buffer in kernel.arguments if buffer.dtype.kind != "bool"]
-    lanes, arithmetic = target.lanes(min(sizes, default=4)), cost(kernel.expressions) + 2
+    chooser = _Chooser(kernel, target)
+    in_order = any(store.running for store in kernel.stores)
+    candidates = [part for part in (*chooser.outer, *(() if in_order else chooser.inner)) if part.extent > 1]
+    vector = min([*reversed(candidates), None], key=chooser.time_per_point)
+    if vector is None:
+        return Nest(chooser.outer, chooser.inner)
+    nest = Nest(chooser.outer, chooser.inner, vector, chooser.width(vector))
+    return chooser.with_partner(nest, vector) if vector in nest.outer else nest
 
-    def stride(index: Index, part: Axis) -> int | None:
-        looked_up = [i.substitute(whole) for e in walk(lookups_in(index)) for i in indices_of(e)]
+
+class _Chooser:
+    def __init__(self, kernel: Loops, target: Target) -> None:
+        self.kernel = kernel
+        written = [store.index for store in kernel.stores if store.buffer not in kernel.private]
+        every = [index for expr in kernel.expressions for index in indices_of(expr)] + written
+        self.outer, self.inner = splits = [
+            tuple(Axis(f"{axis.name}{k}", extent) for k, extent in enumerate(split_extents(axis, every)))
+            for axis in kernel.axes
+        ]
+        self.whole = {a: join(parts, {p: p.position for p in parts}) for a, parts in zip(kernel.axes, splits)}
+        own = {store.buffer for store in kernel.stores}
+        self.read = {
+            load: load.index.substitute(self.whole) for load in kernel.loads if load.buffer not in own
+        }
+        self.written = [index.substitute(self.whole) for index in written]
+        sizes = [buffer.dtype.itemsize for buffer in kernel.arguments if buffer.dtype.kind != "bool"]
+        self.lanes, self.arithmetic = target.lanes(min(sizes, default=4)), cost(kernel.expressions) + 2
+
+    def stride(self, index: Index, part: Axis) -> int | None:
+        looked_up = [i.substitute(self.whole) for expr in walk(lookups_in(index)) for i in indices_of(expr)]
         return None if any(part in i.atoms() for i in looked_up) else index.stride(part)
 
-    def time_per_point(part: Axis | None) -> float:
+    def time_per_point(self, part: Axis | None) -> float:
+        """Roughly, if `part` fills the vectors."""
         if part is None:
-            return arithmetic
-        width = min(lanes, power_of_two_above(part.extent))
-        loading = sum(_load_time(stride(index, part), width) for index in read)
-        storing = sum(0 if stride(index, part) in (0, 1) else 2 * width for index in written)
-        finishing = 8 * len(kernel.stages) / math.prod(p.extent for p in inner) if part in inner else 0
-        return (arithmetic + loading + storing) * math.ceil(part.extent / width) / part.extent + finishing
+            return self.arithmetic
+        width = min(self.lanes, power_of_two_above(part.extent))
+        loading = sum(_load_time(self.stride(index, part), width) for index in self.read.values())
+        storing = sum(0 if self.stride(index, part) in (0, 1) else 2 * width for index in self.written)
+        across_lanes = 8 * len(self.kernel.stages) / self.kernel.inner.extent if part in self.inner else 0
+        return (self.arithmetic + loading + storing) * math.ceil(
+            part.extent / width
+        ) / part.extent + across_lanes
 
-    in_order = any(store.running for store in kernel.stores)
-    candidates = [part for part in (*outer, *(() if in_order else inner)) if part.extent > 1]
-    vector = min([*reversed(candidates), None], key=time_per_point)
-    if vector is None:
-        return Nest(outer, inner)
-    enough = _ACCUMULATORS * lanes * (4 if vector in inner else 1)
-    if (
-        kernel.inner.extent > 1
-        and vector.extent >= enough
-        and arithmetic <= 24
-        and time_per_point(vector) < 32 / lanes
-    ):
-        lanes *= _ACCUMULATORS
-    far = [index for index in read + written if abs(index.stride(vector) or 0) >= lanes]
-    partners = [p for p in outer if p != vector and any(i.stride(p) == 1 for i in far if not _looks_up(i))]
-    nest = Nest(outer, inner, vector, min(lanes, power_of_two_above(vector.extent)))
-    return replace(nest, partner=partners[0]) if partners and vector in outer else nest
+    def width(self, vector: Axis) -> int:
+        """A light reduction works on several registers at once."""
+        several = _ACCUMULATORS * self.lanes
+        is_light = self.arithmetic <= 24 and self.time_per_point(vector) < 32 / self.lanes
+        if (
+            self.kernel.inner.extent > 1
+            and is_light
+            and vector.extent >= several * (1 + 3 * (vector in self.inner))
+        ):
+            return several
+        return min(self.lanes, power_of_two_above(vector.extent))
 
+    def with_partner(self, nest: Nest, vector: Axis) -> Nest:
+        def is_crosswise(index: Index, part: Axis) -> bool:
+            return abs(self.stride(index, vector) or 0) >= self.lanes and self.stride(index, part) == 1
 
-def _looks_up(index: Index) -> bool:
-    return any(isinstance(atom, Lookup) for atom in index.atoms())
+        accesses = [*self.read.values(), *self.written]
+        partner = next((part for part in self.outer if any(is_crosswise(i, part) for i in accesses)), None)
+        is_large_map = self.kernel.inner.extent == 1 and self.kernel.outer.extent >= _WORTH_TRANSPOSING
+        if partner is None or not is_large_map or 2 * min(partner.extent, vector.extent) <= self.lanes:
+            return replace(nest, partner=partner)
+        loads = [
+            load
+            for load, index in self.read.items()
+            if is_crosswise(index, partner)
+            and index.within(load.buffer.size)
+            and load.dtype.kind != "complex"
+        ]
+        return replace(nest, partner=partner, crosswise=tuple(loads[:2]))
 
 
 def _load_time(stride: int | None, width: int) -> int:

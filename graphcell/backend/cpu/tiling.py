@@ -91,14 +91,31 @@ def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
     else:
         along_depth = all(load.index.stride(depth) in (0, 1) for load in loads([right]))
         packing = Right.TRANSPOSED if along_depth else Right.GATHERED
-    may_be_direct = packing is Right.COPIED and isinstance(right, Load) and column.extent % width == 0
-    is_small = column.extent * depth.extent * left.dtype.itemsize <= 32 << 10
     far_apart = not _is_contiguous(left, depth, 2) and left.index.stride(row) == 1 and row.extent > 32
+    reuses = (
+        _most_direct_reuses(kernel, far_apart)
+        if packing is Right.COPIED and column.extent % width == 0
+        else 0
+    )
     for vectors in range(1, min(count(column.extent, width), 6) + 1):
         for rows in range(1, min(row.extent, spare // vectors - 1, _MOST_ROWS) + 1):
-            direct = may_be_direct and (count(row.extent, rows) <= 6 or is_small)
-            packs_left = far_apart and column.extent > vectors * width
+            direct = count(row.extent, rows) <= reuses
+            packs_left = far_apart and (
+                column.extent > vectors * width or (left.index.stride(depth) or 0) >= 256
+            )
             yield Tiling(Right.DIRECT if direct else packing, packs_left, width, rows, vectors * width)
+
+
+def _most_direct_reuses(kernel: Contraction, left_is_scattered: bool) -> float:
+    """How many tiles may read the right operand where it lies, before packing it would have been faster."""
+    if not isinstance(kernel.right, Load):
+        return 0
+    stride, itemsize = kernel.right.index.stride(kernel.depth), kernel.left.dtype.itemsize
+    if stride is None:  # windows, which overlap, so that a packed copy would be larger
+        return 2 if left_is_scattered else 6
+    if abs(stride) * kernel.depth.extent * itemsize <= 32 << 10:
+        return math.inf
+    return 6 if abs(stride) * itemsize <= 512 else 2
 
 
 def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
@@ -124,7 +141,7 @@ def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
             parts = (kernel.depth.extent,)
         parts, most = (*parts[:-1], parts[-1] // tile.width, tile.width), 4096
     elif isinstance(kernel.right, Load) and tile.right is Right.DIRECT:
-        if (kernel.right.index.stride(kernel.depth) or 0) >= 1024:
+        if min(kernel.right.index.stride(kernel.depth) or 0, kernel.column.extent) >= 1024:
             most = 16  # each step is in another page, and a core can prefetch in only so many at once
     level = next(level for level in range(len(parts)) if math.prod(parts[level + 1 :]) <= most)
     fitting = most // math.prod(parts[level + 1 :])

@@ -126,6 +126,10 @@ class Point:
             self._values[expr] = self._compute(expr)
         return self._values[expr]
 
+    def provide(self, expr: Expr, value: Number) -> None:
+        """Give an expression a value that was obtained in another way."""
+        self._values[expr] = value
+
     def real(self, expr: Expr) -> Value:
         value = self.evaluate(expr)
         assert isinstance(value, Value)

@@ -85,6 +85,13 @@ class Kernel:
     def arguments(self) -> list[Buffer]:
         return self.reads + self.writes
 
+    @cached_property
+    def accesses(self) -> list[tuple[Buffer, Index]]:
+        """The distinct places in its arguments that the kernel loads or stores."""
+        places = [(load.buffer, load.index) for load in self.loads]
+        places += [(store.buffer, store.index) for store in self.stores]
+        return [place for place in dict.fromkeys(places) if place[0] not in self.private]
+
     @property
     def work(self) -> int:
         """Roughly, in additions."""

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphcell.backend.loops.expressions import Buffer, Load, loads
-from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Contraction, Store
 from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.formulas import Formula
@@ -151,13 +150,3 @@ class Block:
             else entry.content
             for entry in entries
         ]
-
-    def write_part(self, buffer: Buffer, x: Formula, place: formulas.Formula) -> None:
-        """Store `x` in the elements of `buffer` that `place`, a view of the buffer, would load."""
-
-        def store(at: Index) -> Store:
-            target = place.flat(at)
-            assert isinstance(target, Load)
-            return Store(buffer, target.index, x.flat(at))
-
-        self.add_loop(Map(x.size, store))

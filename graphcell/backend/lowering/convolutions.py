@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphcell.backend.lowering import formulas
+from graphcell.backend.lowering import formulas, winograd
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula, Ints
 from graphcell.backend.lowering.products import contract
@@ -89,6 +89,8 @@ def conv(block: Block, x: Formula, w: Formula, geometry: ConvGeometry) -> Formul
     shape = (x.shape[0], w.shape[0], *geometry.output_size(x.shape, w.shape))
     if x.size == 0 or w.size == 0:
         return formulas.constant(x.dtype, shape, 0)
+    if winograd.pays_off(x.dtype, x.shape, w.shape, geometry):
+        return winograd.conv(block, x, block.reusable(w), geometry)
     dtype, x = x.dtype, formulas.cast(x, dtypes.accumulator(x.dtype))
     w = block.reusable(formulas.cast(w, x.dtype))
     batch_last = _wants_batch_last(block, x.shape[0], w.shape, geometry)
@@ -109,6 +111,8 @@ def conv(block: Block, x: Formula, w: Formula, geometry: ConvGeometry) -> Formul
 def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometry, shape: Shape) -> Formula:
     if x.size == 0 or g.size == 0:
         return formulas.constant(x.dtype, shape, 0)
+    if winograd.pays_off(x.dtype, x.shape, shape, geometry):
+        return winograd.conv_weight_grad(block, x, g, geometry)
     dtype, wide = x.dtype, dtypes.accumulator(x.dtype)
     batch_last = _wants_batch_last(block, x.shape[0], shape, geometry)
     order = _BATCH_LAST if batch_last else _CHANNELS_LAST
@@ -117,7 +121,9 @@ def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometr
     if _is_depthwise(shape, geometry.groups):
         result = _channelwise(block, patches, errors, "nyx", _KERNEL)
     else:
-        result = _product(block, errors, patches, "g o cuv yxn" if batch_last else "g o uvc nyx", _KERNEL)
+        # Something must be gathered: the patches, or the result when an optimizer comes to read it.
+        taps = "cuv" if batch_last or g.size // shape[0] < 12 * shape[0] else "uvc"
+        result = _product(block, errors, patches, f"g o {taps} {'yxn' if batch_last else 'nyx'}", _KERNEL)
     return formulas.cast(formulas.reshape(result, shape), dtype)
 
 

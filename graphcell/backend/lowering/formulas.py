@@ -20,6 +20,7 @@ from graphcell.backend.loops.expressions import (
     primitive_cost,
 )
 from graphcell.backend.loops.indices import ZERO, Axis, Coordinates, Digit, Index, flatten, unflatten
+from graphcell.backend.loops.kernels import Store
 from graphcell.ir.dtypes import DType
 from graphcell.ir.primitive import Primitive
 from graphcell.ir.primitives import elementwise
@@ -92,6 +93,18 @@ def stored(buffer: Buffer, shape: Ints) -> Formula:
     if buffer.size == 0:
         return constant(buffer.dtype, dims, 0)
     return Formula(buffer.dtype, dims, lambda at: Load(buffer, flatten(at, dims)), loads=1)
+
+
+def allocated(dtype: DType, shape: Ints, order: Ints | None = None) -> Formula:
+    """A new buffer, still to be written, in which the axes lie in `order`."""
+    order = range(len(shape)) if order is None else order
+    return transpose(stored(Buffer(dtype, math.prod(shape)), [shape[axis] for axis in order]), inverse(order))
+
+
+def assignment(target: Expr, value: Expr, reducer: Primitive | None = None, running: bool = False) -> Store:
+    """`target` is an element of a view of what `allocated` gave."""
+    assert isinstance(target, Load)
+    return Store(target.buffer, target.index, value, reducer, running)
 
 
 def apply(primitive: Primitive, *operands: Formula, result: DType | None = None, **params: Any) -> Formula:

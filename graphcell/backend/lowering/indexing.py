@@ -6,13 +6,13 @@ import functools
 import math
 from collections.abc import Sequence
 
-from graphcell.backend.loops.expressions import Apply, Buffer, Constant, Expr, loads
+from graphcell.backend.loops.expressions import Apply, Constant, Expr, loads
 from graphcell.backend.loops.indices import Axis, Coordinates, Index, Lookup, flatten, unflatten
 from graphcell.backend.loops.kernels import Scatter, Store
 from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula
-from graphcell.backend.lowering.fusion import outer_axis
+from graphcell.backend.lowering.fusion import Map, outer_axis
 from graphcell.backend.schedule import Launch
 from graphcell.ir import dtypes
 from graphcell.ir.primitive import Primitive
@@ -81,13 +81,16 @@ def concat(block: Block, *parts: Formula, axis: int) -> Formula:
     parts = tuple(part for part in parts if part.size)
     if len(parts) == 1:
         return parts[0]
-    order = formulas.storage_order(parts[0])
-    axis, parts = order.index(axis), tuple(formulas.transpose(part, order) for part in parts)
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
-    buffer = Buffer(parts[0].dtype, math.prod(shape))
-    whole, starts = formulas.stored(buffer, shape), [0] * len(shape)
+    order, starts = formulas.storage_order(parts[0]), [0] * len(shape)
+    whole = formulas.allocated(parts[0].dtype, shape, order)
     for part in parts:
-        block.write_part(buffer, part, formulas.slice_(whole, tuple(starts), part.shape, [1] * len(shape)))
+        place = formulas.slice_(whole, tuple(starts), part.shape, [1] * len(shape))
+        _fill(block, formulas.transpose(place, order), formulas.transpose(part, order))
         starts[axis] += part.shape[axis]
-    return formulas.transpose(whole, formulas.inverse(order))
+    return whole
+
+
+def _fill(block: Block, place: Formula, x: Formula) -> None:
+    block.add_loop(Map(x.size, lambda at: formulas.assignment(place.flat(at), x.flat(at))))

@@ -6,10 +6,10 @@ import math
 
 from graphcell.backend.loops.expressions import Buffer, Load
 from graphcell.backend.loops.indices import Axis, flatten
-from graphcell.backend.loops.kernels import Contraction, Stage, Store
+from graphcell.backend.loops.kernels import Contraction, Stage
 from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.blocks import Block
-from graphcell.backend.lowering.formulas import Formula
+from graphcell.backend.lowering.formulas import Formula, Ints
 from graphcell.backend.lowering.reductions import reduce
 from graphcell.ir import dtypes
 from graphcell.ir.primitives import elementwise
@@ -33,8 +33,11 @@ def matmul(block: Block, a: Formula, b: Formula, transpose_a: bool, transpose_b:
     return formulas.reshape(contract(block, left, right), (*batch, rows, columns))
 
 
-def contract(block: Block, left: Formula, right: Formula) -> Formula:
-    """[batch, rows, depth] times [batch, depth, columns]. Both are read many times over."""
+def contract(block: Block, left: Formula, right: Formula, interleaved: bool = False) -> Formula:
+    """[batch, rows, depth] times [batch, depth, columns]. Both are read many times over.
+
+    `interleaved` asks for the batch to lie inside the rows in memory.
+    """
     if left.dtype.kind == "complex":
         return _contract_complex(block, left, right)
     (batch, rows, depth), columns = left.shape, right.shape[2]
@@ -52,7 +55,9 @@ def contract(block: Block, left: Formula, right: Formula) -> Formula:
     a = formulas.transpose(formulas.reshape(a, (batch, rows, pieces, depth // pieces)), (0, 2, 1, 3))
     a = formulas.reshape(a, (batch * pieces, rows, depth // pieces))
     b = formulas.reshape(b, (batch * pieces, depth // pieces, columns))
-    partial = formulas.reshape(_launch(block, a, b), (batch, pieces, rows, columns))
+    partial = formulas.reshape(
+        _launch(block, a, b, (1, 0, 2) if interleaved else (0, 1, 2)), (batch, pieces, rows, columns)
+    )
     return formulas.cast(reduce(block, partial, [1], elementwise.add), left.dtype)
 
 
@@ -62,7 +67,7 @@ def _depth_pieces(depth: int) -> int:
     return next((count for count in range(most, 1, -1) if depth % count == 0 and most >= 4), 1)
 
 
-def _launch(block: Block, left: Formula, right: Formula) -> Formula:
+def _launch(block: Block, left: Formula, right: Formula, order: Ints) -> Formula:
     shape = (*left.shape[:2], right.shape[2])
     batch, row, column, depth = axes = [Axis(*pair) for pair in zip("bijk", (*shape, left.shape[2]))]
     b, i, j, k = (axis.position for axis in axes)
@@ -71,10 +76,10 @@ def _launch(block: Block, left: Formula, right: Formula) -> Formula:
         factor = block.store(left)[b, i, k]
         assert isinstance(factor, Load)
     product = Load(Buffer(left.dtype, math.prod(shape)), flatten((b, i, j), shape))
-    result = Buffer(left.dtype, math.prod(shape))
-    epilogue = Stage((Store(result, product.index, product),))
+    result = formulas.allocated(left.dtype, shape, order)
+    epilogue = Stage((formulas.assignment(result[b, i, j], product),))
     block.add_contraction(Contraction(batch, row, column, depth, factor, right[b, k, j], product, epilogue))
-    return formulas.stored(result, shape)
+    return result
 
 
 def _contract_complex(block: Block, left: Formula, right: Formula) -> Formula:

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from graphcell.backend.loops.expressions import Apply, Buffer, Constant, Expr, Load, guarded
+from graphcell.backend.loops.expressions import Apply, Buffer, Constant, Expr, guarded
 from graphcell.backend.loops.indices import ZERO, Coordinates, Index, flatten, unflatten
 from graphcell.backend.loops.kernels import Loops, Stage, Store, identity
 from graphcell.backend.lowering import formulas
@@ -114,15 +114,12 @@ def cumsum(block: Block, x: Formula, axis: int, reverse: bool) -> Formula:
     if x.shape[axis] == 1:
         return x
     wide = formulas.cast(x, dtypes.accumulator(x.dtype))
-    buffer = Buffer(wide.dtype, x.size)
-    result = formulas.stored(buffer, x.shape)
+    result = formulas.allocated(wide.dtype, x.shape)
     others = x.shape[:axis] + x.shape[axis + 1 :]
     outer, inner = outer_axis(math.prod(others)), inner_axis(x.shape[axis])
     across = unflatten(outer.position, others)
     at = (*across[:axis], inner.extent - 1 - inner.position if reverse else inner.position, *across[axis:])
-    target = result[at]
-    assert isinstance(target, Load)
-    store = Store(buffer, target.index, wide[at], elementwise.add, running=True)
+    store = formulas.assignment(result[at], wide[at], elementwise.add, running=True)
     block.add_step(Launch(Loops(outer, inner, (Stage((store,), sweeps=True),)), block.site))
     return formulas.cast(result, x.dtype)
 

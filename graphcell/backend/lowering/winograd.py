@@ -13,9 +13,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphcell.backend.loops.expressions import Apply, Buffer, Constant, Expr, Load
+from graphcell.backend.loops.expressions import Apply, Constant, Expr
 from graphcell.backend.loops.indices import ZERO, unflatten
-from graphcell.backend.loops.kernels import Loops, Stage, Store
+from graphcell.backend.loops.kernels import Loops, Stage
 from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula, Ints
@@ -57,7 +57,7 @@ def pays_off(dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry) 
         return False
     size, (outputs, inputs) = geometry.output_size(image, kernel), kernel[:2]
     tiles, direct = image[0] * math.prod(_tile_counts(size)), image[0] * math.prod(size) * math.prod(kernel)
-    moved = tiles * (inputs + outputs) + inputs * outputs  # each costs about as much as 50 products
+    moved = tiles * (inputs + outputs) + 2 * inputs * outputs  # each costs about as much as 50 products
     return direct >= 1 << 26 and _SIDE**2 * (tiles * inputs * outputs + 50 * moved) < 0.85 * direct
 
 
@@ -86,17 +86,14 @@ def _weighted_sum(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
 def _transform(block: Block, x: Formula, matrix: NDArray, order: Ints) -> Formula:
     """matrix @ square @ matrix.T for each square in the last two axes, stored with its axes in `order`."""
     points, (new, old), rows = x.shape[:-2], matrix.shape, matrix.tolist()
-    shape = (*points, new, new)
-    buffer, outer = Buffer(x.dtype, math.prod(shape)), outer_axis(math.prod(points))
-    laid_out = formulas.stored(buffer, [shape[axis] for axis in order])
-    result, at = formulas.transpose(laid_out, formulas.inverse(order)), unflatten(outer.position, points)
+    result, outer = formulas.allocated(x.dtype, (*points, new, new), order), outer_axis(math.prod(points))
+    at = unflatten(outer.position, points)
     lines = [[x[(*at, ZERO + u, ZERO + v)] for v in range(old)] for u in range(old)]
     half = [[_weighted_sum(weights, line) for line in lines] for weights in rows]
-    stores = []
-    for v, u in np.ndindex(new, new):
-        target = result[(*at, ZERO + u, ZERO + v)]
-        assert isinstance(target, Load)
-        stores.append(Store(buffer, target.index, _weighted_sum(rows[u], half[v])))
+    stores = [
+        formulas.assignment(result[(*at, ZERO + u, ZERO + v)], _weighted_sum(rows[u], half[v]))
+        for v, u in np.ndindex(new, new)
+    ]
     block.add_step(Launch(Loops(outer, inner_axis(1), (Stage(tuple(stores)),)), block.site))
     return result
 
