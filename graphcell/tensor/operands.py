@@ -52,13 +52,15 @@ def duplicate(value: Value) -> Value:
 
 def weak(operand: Any) -> Any:
     """A Python number or a `Scalar`, which adapts to the other operands, or else a value."""
+    if isinstance(operand, Value):
+        return operand
     if isinstance(operand, np.number | np.bool_):
         return operand.item()
     return operand if isinstance(operand, (Scalar, *NUMBERS)) else value_of(operand)
 
 
 def common_dtype(*operands: Any) -> DType:
-    return result_dtype(map(_dtype_or_type, operands))
+    return result_dtype(*map(_dtype_or_type, operands))
 
 
 def unify(*operands: Any, dtype: DType | None = None) -> list[Value]:
@@ -71,6 +73,8 @@ def unify(*operands: Any, dtype: DType | None = None) -> list[Value]:
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
+    if len(set(shapes)) == 1:
+        return shapes[0]
     ndim = max(map(len, shapes), default=0)
     result = []
     for sizes in zip(*[(1,) * (ndim - len(shape)) + shape for shape in shapes]):
@@ -83,6 +87,8 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
 
 def fitted(operand: Any, type: TensorType) -> Value:
     """`operand`, cast and broadcast to `type`."""
+    if isinstance(operand, Value) and operand.type is type:
+        return operand
     if isinstance(operand, NUMBERS):
         return filled(type, _new_array(operand, type.dtype))
     return stretched(value_of(operand, type.dtype, type.place), type.shape)
@@ -97,7 +103,7 @@ def stretched(x: Value, shape: Shape) -> Value:
 def storable(operand: Any, target: TensorType) -> Value:
     """`operand` as the new contents of a tensor, whose dtype and shape cannot change."""
     operand = weak(operand)
-    needed = result_dtype([target.dtype, _dtype_or_type(operand)])
+    needed = result_dtype(target.dtype, _dtype_or_type(operand))
     if needed is not target.dtype:
         raise TypeError(f"cannot store {needed.name} in a {target.dtype.name} tensor; cast the value first")
     if not isinstance(operand, Value):

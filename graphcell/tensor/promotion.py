@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -23,9 +22,9 @@ def promote(a: DType, b: DType) -> DType:
     return dtypes.from_numpy(np.promote_types(dtypes.accumulator(a).numpy, dtypes.accumulator(b).numpy))
 
 
-def result_dtype(operands: Iterable[DType | type]) -> DType:
+@functools.lru_cache(maxsize=1024)
+def result_dtype(*operands: DType | type) -> DType:
     """Each operand is a tensor's dtype or a Python number's type. A number changes only the kind."""
-    operands = list(operands)
     tensors = [operand for operand in operands if isinstance(operand, DType)]
     result = functools.reduce(promote, tensors, dtypes.bool_)
     for number in operands:
