@@ -108,6 +108,26 @@ def test_mindspores_dataset_marker_passes_everything_through(mode):
     assert_close(_VirtualDatasetCell(nn.WithLossCell(linear(), nn.MSELoss()))(X, Y), descent(1)[0][0])
 
 
+@pytest.fixture
+def set_parallel():
+    yield gc.set_auto_parallel_context
+    gc.reset_auto_parallel_context()
+
+
+@pytest.mark.filterwarnings("ignore:.*simulat")
+@pytest.mark.parametrize(("mean", "rate"), [(True, 0.1), (False, 0.2)])
+def test_data_parallel_ranks_sum_or_average_their_gradients(mean, rate, set_parallel, mode):
+    set_parallel(parallel_mode="data_parallel", device_num=2, gradients_mean=mean)
+    net = linear()
+    assert_descends(nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.SGD([net.weight])), net, rate)
+
+
+def test_sharded_optimizer_state_is_refused_on_one_device(set_parallel):
+    set_parallel(enable_parallel_optimizer=True)
+    with pytest.raises(RuntimeError, match="stand_alone"):
+        nn.Adam(linear().trainable_params())
+
+
 def test_a_class_in_place_of_an_instance_is_refused():
     with pytest.raises(TypeError, match=r"'loss_fn' must be an instance, MSELoss\(\)"):
         nn.WithLossCell(linear(), nn.MSELoss)

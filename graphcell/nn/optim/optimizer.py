@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from graphcell.context import ParallelMode, get_auto_parallel_context
 from graphcell.ir.dtypes import accumulator, float32, int32
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
@@ -39,6 +40,13 @@ class Optimizer(Cell):
     ) -> None:
         super().__init__(auto_prefix=False)
         owner = type(self).__name__
+        mode = get_auto_parallel_context("parallel_mode")
+        has_replicas = mode not in (ParallelMode.STAND_ALONE, ParallelMode.HYBRID_PARALLEL)
+        if get_auto_parallel_context("enable_parallel_optimizer") and not has_replicas:
+            raise RuntimeError(
+                f"{owner}: enable_parallel_optimizer does not work in parallel_mode={mode!r}. "
+                "Use 'data_parallel', 'semi_auto_parallel' or 'auto_parallel'."
+            )
         self.loss_scale = arguments.positive(self, "loss_scale", loss_scale)
         self.defaults = {"lr": learning_rate, "weight_decay": weight_decay, **settings}
         items = listed(owner, parameters)

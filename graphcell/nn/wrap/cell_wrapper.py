@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from graphcell.ir.dtypes import float32
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.optim.optimizer import Optimizer
+from graphcell.tensor.rank_sums import reduce_gradients
 from graphcell.transforms.gradients import GradOperation, value_and_grad
 
 __all__ = ["TrainOneStepCell", "WithEvalCell", "WithLossCell"]
@@ -60,7 +62,9 @@ class TrainOneStepCell(Cell):
         self.optimizer = arguments.instance(self, "optimizer", optimizer, Cell, "an optimizer")
         self.weights = optimizer.parameters
         self.sens = arguments.finite(self, "sens", sens)
-        self.grad_reducer: Callable[..., Any] = _unreduced
+        # It changes nothing unless the context asks for data parallelism.
+        local = tuple(weight.layerwise_parallel for weight in self.weights)
+        self.grad_reducer = partial(reduce_gradients, local=local) if any(local) else reduce_gradients
         self.grad = GradOperation(get_by_list=True, sens_param=True)  # for subclasses
 
     def construct(self, *inputs: Any) -> Any:
@@ -83,7 +87,3 @@ class _VirtualDatasetCell(Cell):
 
     def construct(self, *inputs: Any) -> Any:
         return self._backbone(*inputs)
-
-
-def _unreduced(gradients: Any) -> Any:
-    return gradients
