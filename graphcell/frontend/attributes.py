@@ -85,7 +85,10 @@ def in_class(trace: Trace, cls: type, name: str, after: type | None = None) -> A
 
 def _peek(cls: type, name: str) -> Any:
     """The same without guards, for protocols that nobody adds to a class after its instances are in use."""
-    return next((vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)), ABSENT)
+    for owner in cls.__mro__:
+        if name in owner.__dict__:
+            return owner.__dict__[name]
+    return ABSENT
 
 
 def special(trace: Trace, value: Any, name: str) -> Any:
@@ -110,7 +113,7 @@ def _field(trace: Trace, holder: Any, name: str) -> Any:
 def _bind(trace: Trace, found: Any, instance: Any, cls: type, name: str) -> Any:
     """What class attribute `found` gives for `instance`, which is ABSENT if the class itself is asked."""
     real = _real(found)
-    if isinstance(found, Symbolic | Box) and not isinstance(found, Outside | Closure):
+    if isinstance(found, (Symbolic, Box)) and not isinstance(found, (Outside, Closure)):
         return found
     if isinstance(real, staticmethod):
         return _field(trace, found, "__func__")
@@ -119,7 +122,7 @@ def _bind(trace: Trace, found: Any, instance: Any, cls: type, name: str) -> Any:
     if isinstance(real, types.ClassMethodDescriptorType):
         return getattr(cls, name)
     if isinstance(
-        real, Closure | types.FunctionType | types.MethodDescriptorType | types.WrapperDescriptorType
+        real, (Closure, types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
     ):
         return found if instance is ABSENT else Method(None, (found, instance))
     getter = _peek(type(real), "__get__")
@@ -184,7 +187,7 @@ def instance_dict(trace: Trace, value: Any) -> Any:
     elif id(value) in trace.world.tuples and type(value).__dictoffset__:
         raise Unsupported(f"a {type(value).__name__} has attributes of its own")
     else:
-        is_made = isinstance(value, Box | Primitive) or id(value) in trace.instances
+        is_made = isinstance(value, (Box, Primitive)) or id(value) in trace.instances
         return trace.attributes_of(value) if is_made and type(value).__dictoffset__ else None
     if not type(real).__dictoffset__:
         return None
@@ -203,6 +206,8 @@ def find(trace: Trace, value: Any, name: str) -> Any:
     """`getattr(value, name, ABSENT)`"""
     if name == "__class__":
         return type_of(value)
+    if isinstance(value, (Outside, Box)):
+        return _of_object(trace, value, name)
     if isinstance(value, Super):
         (instance,) = value.parts
         cls = instance if isinstance(instance, type) else type_of(instance)
@@ -212,14 +217,18 @@ def find(trace: Trace, value: Any, name: str) -> Any:
             if found is ABSENT
             else _bind(trace, found, ABSENT if instance is cls else instance, cls, name)
         )
-    if isinstance(value, Host | Number | Text) or purity.is_plain_data(value) or isinstance(value, slice):
+    if isinstance(value, (Host, Number, Text)) or purity.is_plain_data(value) or isinstance(value, slice):
         return _of_data(trace, value, name)
     if purity.is_fixed(value):
         return _of_fixed(trace, value, name)
     if isinstance(value, Method) and name in ("__func__", "__self__"):
         return value.parts[name == "__self__"]
-    if isinstance(value, Symbolic) and not isinstance(value, Outside):
+    if isinstance(value, Symbolic):
         raise Unsupported(f"attribute {name!r} of a {type_of(value).__name__} that compiled code made")
+    return _of_object(trace, value, name)
+
+
+def _of_object(trace: Trace, value: Any, name: str) -> Any:
     if isinstance(_peek(type_of(value), "__getattribute__"), types.FunctionType):
         raise Unsupported(f"{type_of(value).__name__} defines `__getattribute__`")
     found = _unless_missing(lambda: _of_instance(trace, value, name))
@@ -244,7 +253,7 @@ def _of_instance(trace: Trace, value: Any, name: str) -> Any:
             raise Unsupported(f"the `__dict__` of a {cls.__name__}")
         return own
     in_type = _peek(cls, name)
-    shadowable = in_type is ABSENT or not (isinstance(value, Box | tuple) and callable(in_type))
+    shadowable = in_type is ABSENT or not (isinstance(value, (Box, tuple)) and callable(in_type))
     if (
         shadowable
         and not hasattr(type(in_type), "__set__")
@@ -261,7 +270,7 @@ def _of_instance(trace: Trace, value: Any, name: str) -> Any:
 def _of_data(trace: Trace, value: Any, name: str) -> Any:
     cls = type_of(value)
     found = _peek(cls, name)
-    if isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType):
+    if isinstance(found, (types.MethodDescriptorType, types.WrapperDescriptorType)):
         return Method(None, (found, value))
     if isinstance(value, slice):
         return getattr(value, name, ABSENT)
@@ -325,7 +334,7 @@ def assign_directly(trace: Trace, target: Any, name: str, value: Any) -> None:
         trace.attributes_of(target)[name] = value
     elif isinstance(_peek(type(in_type), "__set__"), types.FunctionType):
         calls.call(trace, special(trace, in_class(trace, cls, name), "__set__"), [target, value], {})
-    elif hasattr(type(in_type), "__set__") or issubclass(cls, Primitive | np.ndarray):
+    elif hasattr(type(in_type), "__set__") or issubclass(cls, (Primitive, np.ndarray)):
         raise Unsupported(f"assigning to attribute {name!r} of a {cls.__name__}")
     elif (own := instance_dict(trace, target)) is not None:
         containers.store(trace, own, name, value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,6 +35,7 @@ from graphcell.ir.autodiff import Tape
 from graphcell.ir.origin import is_own_file
 from graphcell.ir.primitive import at, state
 from graphcell.tensor.box import Box
+from graphcell.tensor.operators import Partial as PartialOperator
 from graphcell.tensor.primitive import Primitive
 
 Args = Sequence[Any]
@@ -78,6 +80,8 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
     keeps_arguments = owner in containers.TYPES and callee.__name__ in ("append", "__setitem__", "insert")
     if any(isinstance(arg, OneOf) for arg in (args[:1] if keeps_arguments else args)):
         return control.split_each(trace, args, lambda *args: call(trace, callee, args, kwargs))
+    if attributes.type_of(callee) is PartialOperator:
+        return call(trace, functools.partial, args, kwargs)
     if issubclass(attributes.type_of(callee), Primitive):
         # A user's own `__call__` is a kernel for Python, or only raises.
         own = purity.is_operator(attributes.type_of(callee).__call__)
@@ -94,7 +98,7 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
         if owner is np.ndarray and callee.__name__ in purity.ARRAY_WRITERS:
             return static.change_array(trace, callee, args[0], args[1:], kwargs)
     if isinstance(callee, types.FunctionType) and callee.__module__ == "collections" and args:
-        if isinstance(args[0], tuple | type):  # a named tuple's `_replace`, `_asdict` or `_make`
+        if isinstance(args[0], (tuple, type)):  # a named tuple's `_replace`, `_asdict` or `_make`
             lists = [iteration.to_list(trace, arg) for arg in args[1:]]
             return static.attempt(callee, args[0], *lists, **kwargs)
     if not purity.is_pure(callee, args, kwargs):
@@ -193,9 +197,9 @@ def _inline(
 
 def _outline(argument: Any) -> Any:
     """What is static about an argument. Recursion that does not change this is not getting anywhere."""
-    if isinstance(argument, Box | Number):
+    if isinstance(argument, (Box, Number)):
         return type(argument), (argument._value if isinstance(argument, Box) else argument.value).type
-    if isinstance(argument, list | tuple):
+    if isinstance(argument, (list, tuple)):
         return len(argument)
     return repr(argument) if type(argument) in purity.ATOMS else id(argument)
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from graphcell.backend.placement import takes_values
 from graphcell.context import _settings
 from graphcell.frontend import attributes, calls, identity, statements
 from graphcell.frontend.epilogue import Epilogue
@@ -112,12 +113,14 @@ def run(
     used = {*graph.outputs, *[var for node in graph.nodes for var in node.inputs]}
     inputs = [each for each in trace.world.inputs if each.var in used or each in in_place]
     positions = {each: position for position, each in enumerate(inputs)}
+    graph = Graph(tuple(each.var for each in inputs), graph.nodes, graph.outputs)
+    as_values = takes_values(graph)
     return Capture(
-        Graph(tuple(each.var for each in inputs), graph.nodes, graph.outputs),
+        graph,
         inputs,
         {len(epilogue.outputs) + i: positions[each] for i, each in enumerate(in_place)},
         trace.world.prologue,
-        [epilogue.argument(each) for each in inputs],
+        [epilogue.argument(each, as_values) for each in inputs],
         epilogue.lines,
         trace.parameter_names,
     )

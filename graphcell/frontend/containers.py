@@ -92,7 +92,7 @@ def key_of(trace: Trace, key: Any) -> Any:
         return tuple.__new__(type(key), [key_of(trace, part) for part in key])
     if isinstance(key, Address) and not (isinstance(key.parts[0], Box) and is_joined(key.parts[0])):
         return key
-    by_identity = isinstance(key, Outside | Box) or id(key) in trace.instances
+    by_identity = isinstance(key, (Outside, Box)) or id(key) in trace.instances
     if not by_identity:
         return static.known(trace, key)
     if attributes.type_of(key).__hash__ is not object.__hash__ or (isinstance(key, Box) and is_joined(key)):
@@ -251,7 +251,7 @@ def _chosen_item(trace: Trace, items: list[Any], index: Number) -> Any:
     position = select(position < 0, position + len(items), position)
     require((position >= 0) & (position < len(items)), IndexError("list index out of range"))
     choice = one_of(position, dict(enumerate(items)))
-    mergeable = all(isinstance(item, Box | int | float | Number) for item in items)
+    mergeable = all(isinstance(item, (Box, int, float, Number)) for item in items)
     return control.split(trace, choice, lambda item: item) if mergeable else choice
 
 

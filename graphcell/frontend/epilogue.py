@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.frontend import identity, static
+from graphcell.frontend import identity, purity, static
 from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.heap import Heap, same_contents
 from graphcell.frontend.outside import Input, as_input
@@ -34,16 +34,19 @@ from graphcell.frontend.values import (
     Text,
     View,
 )
+from graphcell.ir.places import is_gpu
 from graphcell.ir.types import TensorType
-from graphcell.ir.values import Array, NDArray, Value
+from graphcell.ir.values import Array, DeviceArray, NDArray, Value
 from graphcell.tensor.box import Box
-from graphcell.tensor.primitive import Primitive
 
 _BOX_INTERNALS = frozenset({"_value", "_base", "_identity", "_roots"})
 
 
 class Epilogue:
-    """The graph's results are arrays. Under a tape they are IR values, and nothing is updated in place."""
+    """The graph's results are arrays. Under a tape they are IR values, and nothing is updated in place.
+
+    A result on a GPU is always an IR value.
+    """
 
     def __init__(self, trace: Trace, taping: bool, *results: Any) -> None:
         self.lines: list[str] = []
@@ -64,9 +67,12 @@ class Epilogue:
         self.outputs.append(value)
         return f"o{len(self.outputs) - 1}"
 
+    def _is_value(self, result: Value) -> bool:
+        return self._taping or is_gpu(result.type.place)
+
     def _array(self, value: Value) -> str:
         if value not in self._output_names:
-            self._output_names[value] = self.output(value) + ".data" * self._taping
+            self._output_names[value] = self.output(value) + ".data" * self._is_value(value)
         return self._output_names[value]
 
     def _define(self, value: Any, code: str) -> str:
@@ -100,9 +106,9 @@ class Epilogue:
                 raise Unsupported("two arrays that share their memory are used outside compiled code")
             self._arrays.append(value)
             return self._define(value, f"{self._constant(value)}.copy()")
-        if isinstance(value, Primitive):
+        if isinstance(value, purity.SETTINGS_OBJECTS):
             if not all(static.is_static(leaf) for leaf in static.leaves(self._trace, vars(value))):
-                raise Unsupported(f"a {value.name} that compiled code makes is used outside it")
+                raise Unsupported(f"a {type(value).__name__} that compiled code makes is used outside it")
             return self._define(value, f"{self._constant(copy.copy)}({self._constant(value)})")
         return self._immutable(value)
 
@@ -172,7 +178,7 @@ class Epilogue:
 
     def _tensor(self, box: Box) -> str:
         cls, output = self._constant(type(box)), self.output(box._value)
-        if self._taping:
+        if self._is_value(box._value):
             code = f"{cls}._wrap({output})"
         else:
             code = f"{self._constant(_new_tensor)}({cls}, {output}, {self._constant(box._value.type)})"
@@ -256,7 +262,7 @@ class Epilogue:
         if value is not DEAD:
             self.lines.append(f"{self._constant(_fill_cell)}({cell}, {self.code(value)})")
 
-    def argument(self, each: Input) -> str:
+    def argument(self, each: Input, takes_values: bool) -> str:
         """The code for what the native call gets for one input."""
         code = each.source.code
         if each.tensor is None:
@@ -264,9 +270,10 @@ class Epilogue:
             return f"{self._constant(Array)}({array}.copy())" if self._taping else array
         if self._taping:
             return f"{code}._value"
+        value = f"{code}._value"
         if each in self.updates:
-            return f"({self._constant(_unpinned)}({code}) if {code}._value.pins else {code}._value.data)"
-        return f"{code}._value.data"
+            value = f"({self._constant(_unpinned)}({code}) if {value}.pins else {value})"
+        return value if takes_values else f"{value}.data"
 
 
 _PLAIN_CONTAINERS = (list, dict, set, collections.OrderedDict)
@@ -280,13 +287,17 @@ def _new_tensor(cls: type[Box], data: NDArray, type_: TensorType) -> Box:
     return box
 
 
-def _unpinned(box: Box) -> NDArray:
+def _unpinned(box: Box) -> Array:
     """Leave the present contents to the tape that needs them, so that the storage can be overwritten."""
     old = box._value
     assert isinstance(old, Array)
-    box._value = new = Array(old.data, old.type)
-    new.boxed, old.data = True, old.data.copy()
-    return new.data
+    if isinstance(old, DeviceArray):
+        new: Array = DeviceArray(old.storage.copy(), old.type)
+    else:
+        new = Array(old.data, old.type)
+        new.shared, old.data = old.shared, old.data.copy()
+    box._value, new.boxed = new, True
+    return new
 
 
 def _adopt_attributes(instance: Any, attributes: dict[str, Any]) -> None:

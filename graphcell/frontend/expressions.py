@@ -182,13 +182,13 @@ def _compare(trace: Trace, frame: Frame, node: ast.Compare, position: int, left:
     with trace.keeping(left):
         right, op = evaluate(trace, frame, node.comparators[position]), node.ops[position]
     trace.locate(frame, node)
-    if isinstance(op, ast.Is | ast.IsNot):
+    if isinstance(op, (ast.Is, ast.IsNot)):
         result = operators.is_same(trace, left, right)
-    elif isinstance(op, ast.In | ast.NotIn):
+    elif isinstance(op, (ast.In, ast.NotIn)):
         result = operators.contains(trace, right, left)
     else:
         result = operators.binary(trace, OPERATORS[type(op)], left, right)
-    if isinstance(op, ast.IsNot | ast.NotIn):
+    if isinstance(op, (ast.IsNot, ast.NotIn)):
         result = operators.negate(trace, result)
     if position + 1 == len(node.ops):
         return result

@@ -34,11 +34,11 @@ def same(a: Any, b: Any) -> bool:
     """Equality that tells 1 from 1.0 and True, and 0.0 from -0.0, and holds for NaN."""
     if type(a) is not type(b):
         return False
-    if isinstance(a, np.ndarray | np.generic):
+    if isinstance(a, (np.ndarray, np.generic)):
         return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()
-    if isinstance(a, list | tuple):
+    if isinstance(a, (list, tuple)):
         return len(a) == len(b) and all(map(same, a, b))
-    return repr(a) == repr(b) if isinstance(a, float | complex | range) else bool(a == b)
+    return repr(a) == repr(b) if isinstance(a, (float, complex, range)) else bool(a == b)
 
 
 class Prologue:
@@ -77,13 +77,13 @@ class Prologue:
             condition = f"type({name}) is {type(value).__name__} and {name} == {expected}"
         else:
             condition = f"{name} is {expected} or same({name}, {expected})"
-        shown = "has the same contents" if isinstance(value, np.ndarray | list) else f"is {value!r:.60}"
+        shown = "has the same contents" if isinstance(value, (np.ndarray, list)) else f"is {value!r:.60}"
         self.require(condition, f"{source.path} {shown}")
 
     def require_object(self, source: Source, value: Any) -> None:
         name = getattr(value, "__name__", None) or type(value).__name__
         # A built-in method is a new object each time it is looked up.
-        test = "==" if isinstance(value, types.BuiltinMethodType | types.MethodWrapperType) else "is"
+        test = "==" if isinstance(value, (types.BuiltinMethodType, types.MethodWrapperType)) else "is"
         self.require(f"{source.code} {test} {self.constant(value)}", f"{source.path} is the same {name}")
 
     def require_type(self, source: Source, cls: type) -> None:

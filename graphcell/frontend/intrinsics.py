@@ -343,7 +343,7 @@ def _reversed(trace: Trace, sequence: Any) -> Iter:
     def items() -> Iterator[Any]:
         yield from map(item, range(static.known(trace, count)))
 
-    indexed = (count, item) if isinstance(sequence, Box | Range) else None
+    indexed = (count, item) if isinstance(sequence, (Box, Range)) else None
     return iteration.new_iterator(trace, items(), sequence, indexed=indexed)
 
 

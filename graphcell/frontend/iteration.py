@@ -34,7 +34,7 @@ def iterate(trace: Trace, value: Any) -> Iter:
         return iterate(trace, control.split(trace, value, lambda option: tuple(to_list(trace, option))))
     if isinstance(value, View):
         return new_iterator(trace, getattr(containers.opened(trace, value.parts[0]), value.form)(), value)
-    if isinstance(value, Range | range | Box):
+    if isinstance(value, (Range, range, Box)):
         return _by_index(trace, value)
     if isinstance(value, Host) and isinstance(value.example, np.ndarray):
         rows = range(attributes.array_length(trace, value))

@@ -161,7 +161,7 @@ def apply(function: Any, *operands: Any) -> Number:
     table = _ARITHMETIC | _COMPARISONS | ({} if float in kinds else _BITWISE)
     if len(values) != 2 or function not in table:
         raise NeedsValue
-    if function is operator.pow and not isinstance(operands[1], Host | Number) and operands[1] < 0:
+    if function is operator.pow and not isinstance(operands[1], (Host, Number)) and operands[1] < 0:
         values = [to_float(value) for value in values]
     return Number(table[function](*values), _line(function, *operands))
 

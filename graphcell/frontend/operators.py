@@ -131,7 +131,7 @@ def truth(trace: Trace, value: Any) -> Condition:
         return numbers.is_nonzero(value.value)
     if isinstance(value, Host):
         return (value if type(value.example) is bool else static.fold(trace, bool, [value])).pin()
-    if isinstance(value, Range | View):
+    if isinstance(value, (Range, View)):
         return truth(trace, length(trace, value))
     if isinstance(value, Text):
         raise Unsupported("a string that is made from a tensor is tested")
@@ -170,7 +170,7 @@ def is_same(trace: Trace, a: Any, b: Any) -> Any:
         meaning = f"{a.source.path} is {'' if same else 'not '}{b.source.path}"
         trace.world.prologue.require(f"({a.source.code} is {b.source.code}) is {same}", meaning)
         return same
-    if isinstance(a, tuple | Compound | Host | Number | int | float | str) or isinstance(b, Host | Number):
+    if isinstance(a, (tuple, Compound, Host, Number, int, float, str)) or isinstance(b, (Host, Number)):
         raise Unsupported(f"`is` between two {attributes.type_of(a).__name__} values")
     return False
 
@@ -186,7 +186,7 @@ def contains(trace: Trace, container: Any, item: Any) -> Any:
     if isinstance(container, Box):
         return calls.call_own(trace, prelude.tensor_contains, container, item)
     if isinstance(container, Host) or static.is_static(container):
-        if not isinstance(item, Box | Number):
+        if not isinstance(item, (Box, Number)):
             return static.fold(trace, operator.contains, [container, item])
     return calls.call_own(trace, prelude.contains, container, item)
 

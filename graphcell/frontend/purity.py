@@ -13,6 +13,8 @@ import numpy as np
 
 from graphcell.ir.dtypes import DType
 from graphcell.ir.places import Place
+from graphcell.tensor.initializers import Initializer
+from graphcell.tensor.primitive import Primitive
 
 _PURE_BUILTINS = frozenset(
     getattr(builtins, name)
@@ -37,12 +39,17 @@ _WRITING_OPERATORS = frozenset(
 )
 _WRITING_KEYWORDS = frozenset({"out", "overwrite_input"})
 
-ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented))
+_INDEX_TRICKS = frozenset(map(type, (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)))
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)})
 _IMMUTABLE = (np.generic, np.dtype, np.finfo, np.iinfo, DType, Place, frozenset, types.UnionType)
 C_CALLABLES = (
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
     *(types.ClassMethodDescriptorType, types.MethodWrapperType, np.ufunc, type(np.sum)),
 )
+
+
+# Operators take these as they are. What one does follows from its attributes.
+SETTINGS_OBJECTS = (Primitive, Initializer)
 
 
 def is_atom(value: Any) -> bool:
@@ -54,11 +61,7 @@ def is_plain_data(value: Any) -> bool:
     """A static value that pure functions may be given, and whose own methods are pure."""
     if type(value) is np.ndarray:
         return not value.dtype.hasobject
-    return is_atom(value) or _package(type(value)) == "fractions" or _is_index_trick(value)
-
-
-def _is_index_trick(value: Any) -> bool:
-    return any(value is trick for trick in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid))
+    return is_atom(value) or _package(type(value)) == "fractions" or type(value) in _INDEX_TRICKS
 
 
 def is_fixed(value: Any) -> bool:
@@ -68,7 +71,7 @@ def is_fixed(value: Any) -> bool:
     return (
         isinstance(value, (type, types.ModuleType, enum.Enum, *C_CALLABLES))
         or type(value) is object
-        or _is_index_trick(value)
+        or type(value) in _INDEX_TRICKS
     )
 
 
@@ -139,7 +142,7 @@ def is_foreign(function: types.FunctionType) -> bool:
         v.__name__ if isinstance(v, types.ModuleType) else _module(type(v))
         for v in function.__globals__.values()
     )
-    named = (_module(v) for v in function.__globals__.values() if isinstance(v, type | types.FunctionType))
+    named = (_module(v) for v in function.__globals__.values() if isinstance(v, (type, types.FunctionType)))
     return not any(name.partition(".")[0] == "graphcell" for name in (*homes, *named))
 
 

@@ -73,7 +73,7 @@ class Scope:
         self.globals = frozenset(name for n in own if isinstance(n, ast.Global) for name in n.names)
         nonlocals = frozenset(name for n in own if isinstance(n, ast.Nonlocal) for name in n.names)
         self.locals = (bound_names(self.body) | set(self.parameters)) - self.globals - nonlocals
-        self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom | ast.Await) for n in own)
+        self.is_generator = any(isinstance(n, (ast.Yield, ast.YieldFrom, ast.Await)) for n in own)
         # Locals that may be read or written at any later time, by a closure or by reflection.
         closures = [inner for n in own if isinstance(n, (*NESTED, ast.GeneratorExp)) for inner in ast.walk(n)]
         self.shared = self.locals & {n.id for n in closures if isinstance(n, ast.Name)}

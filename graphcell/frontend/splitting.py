@@ -99,7 +99,7 @@ class SplitFunction:
         stand_ins: dict[int, list[ast.stmt]] = {id(block): [ast.Pass()] for block in blocks_of(statement)}
         made = _CompiledCalls().visit(copy.deepcopy(statement, dict(stand_ins)))
         for block in blocks_of(statement):
-            is_loop_body = isinstance(statement, ast.For | ast.While) and block is statement.body
+            is_loop_body = isinstance(statement, (ast.For, ast.While)) and block is statement.body
             stand_ins[id(block)][:] = self._driven(block, in_loop or is_loop_body)
         return made
 
@@ -188,7 +188,7 @@ def _operand_places(node: ast.AST | None) -> Iterator[tuple[Any, Any]]:
         for key in range(len(value)) if isinstance(value, list) else [field]:
             child = holder[key]
             is_index = isinstance(child, ast.Tuple) and field == "slice"
-            if isinstance(child, ast.keyword | ast.Starred | ast.Slice) or is_index:
+            if isinstance(child, (ast.keyword, ast.Starred, ast.Slice)) or is_index:
                 yield from _operand_places(child)
             elif isinstance(child, ast.expr):
                 yield holder, key
@@ -203,7 +203,7 @@ _STRICT = (
 def _is_plain_read(node: ast.expr) -> bool:
     if isinstance(node, ast.Attribute):
         return _is_plain_read(node.value)
-    return isinstance(node, ast.Name | ast.Constant | ast.Lambda | ast.GeneratorExp)
+    return isinstance(node, (ast.Name, ast.Constant, ast.Lambda, ast.GeneratorExp))
 
 
 def _load(name: str) -> ast.Name:

@@ -63,7 +63,7 @@ def execute(trace: Trace, frame: Frame, node: ast.stmt) -> None:
             header = ast.unparse(getattr(node, "original", node)).partition("\n")[0]
             stop.fallback = Fallback(frame.file, state.origin.line, header, stop.reason)
         raise
-    if frame.locals[EXIT] is Exit.NEXT or isinstance(node, ast.Break | ast.Continue | ast.Return):
+    if frame.locals[EXIT] is Exit.NEXT or isinstance(node, (ast.Break, ast.Continue, ast.Return)):
         frame.keep_only(frame.scope.liveness.after[node])
 
 
@@ -139,7 +139,7 @@ def assign(trace: Trace, frame: Frame, target: ast.expr, value: Any) -> None:
             )
             operators.set_item(trace, container, index, value)
         else:
-            assert isinstance(target, ast.Tuple | ast.List)
+            assert isinstance(target, (ast.Tuple, ast.List))
             star = next((i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
             for part, item in zip(target.elts, iteration.unpack(trace, value, len(target.elts), star)):
                 assign(trace, frame, part.value if isinstance(part, ast.Starred) else part, item)
@@ -173,7 +173,7 @@ def _delete(trace: Trace, frame: Frame, target: ast.expr) -> None:
     elif isinstance(target, ast.Subscript):
         container, index = (expressions.evaluate(trace, frame, part) for part in (target.value, target.slice))
         operators.delete_item(trace, container, index)
-    elif isinstance(target, ast.Tuple | ast.List):
+    elif isinstance(target, (ast.Tuple, ast.List)):
         for part in target.elts:
             _delete(trace, frame, part)
     else:

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphcell.frontend import attributes, containers, iteration, purity
 from graphcell.frontend.errors import NeedsValue, Raised, Unsupported
-from graphcell.frontend.guards import Source, same
+from graphcell.frontend.guards import Prologue, Source, same
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import Closure, Host, HostNumber, Iter, Number, Outside, Symbolic, Text, View
 from graphcell.ir.values import NotConcreteError, Var
@@ -41,11 +41,13 @@ def attempt(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def mapped(trace: Trace, value: Any, leaf: Callable[[Any], Any]) -> Any:
     """`value` in plain containers, with `leaf` applied to all else. What has not changed is not copied."""
-    if isinstance(value, Iter | View):
+    if isinstance(value, Box) or type(value) in purity.ATOMS:
+        return leaf(value)
+    if isinstance(value, (Iter, View)):
         value = iteration.to_list(trace, value)
     elif containers.is_outside_container(value):
         value = containers.opened(trace, value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         items = [mapped(trace, item, leaf) for item in value]
         if all(new is old for new, old in zip(items, value)):
             return value
@@ -76,13 +78,13 @@ def leaves(trace: Trace, value: Any) -> list[Any]:
 
 
 def is_static(leaf: Any) -> bool:
-    return purity.is_plain_data(leaf) or isinstance(leaf, type | enum.Enum) or purity.is_fixed(leaf)
+    return purity.is_plain_data(leaf) or isinstance(leaf, (type, enum.Enum)) or purity.is_fixed(leaf)
 
 
 def _data(leaf: Any) -> Any:
     if isinstance(leaf, Number):
         raise NeedsValue
-    if isinstance(leaf, Box | Text):
+    if isinstance(leaf, (Box, Text)):
         raise Unsupported("the contents of a tensor are needed by code that is not compiled")
     if not isinstance(leaf, Host) and not is_static(leaf):
         raise Unsupported(f"a {name_of(leaf)} object is given to code that cannot be parsed")
@@ -143,7 +145,7 @@ def _code(trace: Trace, value: Any) -> str:
         )
     if isinstance(value, slice):
         return f"slice(*{_code(trace, (value.start, value.stop, value.step))})"
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, (list, tuple, set)):
         kind = next(cls.__name__ for cls in (list, tuple, set) if isinstance(value, cls))
         return f"{kind}([{', '.join(_code(trace, item) for item in value)}])"
     return constant(value)
@@ -176,6 +178,9 @@ def apply_operator(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwa
         tuple(iteration.to_list(trace, arg) if isinstance(arg, Iter) else arg for arg in args),
         kwargs or {},
     )
+    plain = [_guarded(trace, arg) for arg in args]
+    if not kwargs and all(isinstance(arg, (Box, Primitive)) or type(arg) in purity.ATOMS for arg in plain):
+        return _call(trace, function, args, plain, {})  # the common case, with no containers to walk
     symbolic = [leaf for leaf in leaves(trace, given) if isinstance(leaf, Symbolic)]
     if any(isinstance(leaf, Host) for leaf in symbolic):
         try:
@@ -188,8 +193,8 @@ def apply_operator(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwa
         # The operator may only have refused a stand-in.
         if isinstance(raised.error, TypeError) and any(isinstance(leaf, Number) for leaf in symbolic):
             raise NeedsValue from raised
-        objects = [leaf for leaf in symbolic if not isinstance(leaf, Host | Number)]
-        if any(not issubclass(attributes.type_of(leaf), Primitive) for leaf in objects):
+        objects = [leaf for leaf in symbolic if not isinstance(leaf, (Host, Number))]
+        if any(not issubclass(attributes.type_of(leaf), purity.SETTINGS_OBJECTS) for leaf in objects):
             raise Unsupported(f"`{name_of(function)}` is given an object that is not a tensor") from raised
         raise
 
@@ -199,7 +204,7 @@ def _as_data(trace: Trace, host: Host, keeps_dtype: bool) -> Any:
         host = fold(trace, np.generic.item, [host])
     if isinstance(host, HostNumber):
         return host
-    is_numeric = isinstance(host.example, np.ndarray | np.generic) and host.example.dtype.kind in "biufc"
+    is_numeric = isinstance(host.example, (np.ndarray, np.generic)) and host.example.dtype.kind in "biufc"
     return Tensor._wrap(trace.world.feed(host)) if is_numeric else host.pin()
 
 
@@ -207,40 +212,47 @@ def _apply(
     trace: Trace, function: Any, given: tuple[tuple[Any, ...], Kwargs], host: Callable[[Host], Any]
 ) -> Any:
     def operand(leaf: Any) -> Any:
-        if isinstance(leaf, Outside) and isinstance(leaf.real, Primitive):
-            return guarded_operator(trace, leaf.real, leaf.source)
-        if isinstance(leaf, Symbolic) and not isinstance(leaf, Host | Number | Outside | Closure):
+        if isinstance(leaf, Symbolic) and not isinstance(leaf, (Host, Number, Outside, Closure)):
             raise Unsupported(f"an argument of `{name_of(function)}` has a type that depends on a tensor")
-        return host(leaf) if isinstance(leaf, Host) else leaf
+        return host(leaf) if isinstance(leaf, Host) else _guarded(trace, leaf)
 
-    args, kwargs = mapped(trace, given, operand)
+    return _call(trace, function, given[0], *mapped(trace, given, operand))
+
+
+def _call(trace: Trace, function: Any, originals: Sequence[Any], args: Sequence[Any], kwargs: Kwargs) -> Any:
     result = attempt(function, *args, **kwargs)
-    for lowered, original in zip(args, given[0]):
-        if result is lowered and not isinstance(original, Host):
+    for arg, original in zip(args, originals):
+        if result is arg and not isinstance(original, Host):
             return original
     for leaf in leaves(trace, result):
         if isinstance(leaf, Box) and not isinstance(leaf._value, Var):
             raise Unsupported(f"`{name_of(function)}` makes a tensor that is filled on first use")
-        if not isinstance(leaf, Box | Primitive | Symbolic) and not is_static(leaf):
+        if not isinstance(leaf, (Box, Symbolic, *purity.SETTINGS_OBJECTS)) and not is_static(leaf):
             raise Unsupported(f"`{name_of(function)}` gives a {type(leaf).__name__}")
     return result
 
 
-def guarded_operator(trace: Trace, operator: Primitive, source: Source) -> Primitive:
-    """An operator is used as it is, because all that it does follows from its attributes."""
-    guards, state = trace.world.prologue, vars(operator)
+def _guarded(trace: Trace, value: Any) -> Any:
+    """An operator from outside is used as it is, because all that it does follows from its attributes."""
+    if not (isinstance(value, Outside) and isinstance(value.real, purity.SETTINGS_OBJECTS)):
+        return value
+    if value not in trace.guarded_operators:
+        trace.guarded_operators.add(value)
+        _guard_attributes(trace.world.prologue, value.source, vars(value.real))
+    return value.real
+
+
+def _guard_attributes(guards: Prologue, source: Source, state: Kwargs) -> None:
     snapshot = {
-        name: copy.copy(v) if isinstance(v, list | dict | set | np.ndarray) else v
-        for name, v in state.items()
+        name: copy.copy(v) if isinstance(v, (list, dict, set, np.ndarray)) else v for name, v in state.items()
     }
     simple = all(purity.is_atom(value) or isinstance(value, tuple) for value in state.values())
-    expected = guards.constant(trace.snapshots.setdefault(id(operator), snapshot))
+    expected = guards.constant(snapshot)
     comparison = f"{source.code}.__dict__ == {expected}"
     guards.require(
         comparison if simple else f"{guards.constant(_same_attributes)}({source.code}.__dict__, {expected})",
         f"{source.path} has the same attributes",
     )
-    return operator
 
 
 def _same_attributes(found: Kwargs, expected: Kwargs) -> bool:

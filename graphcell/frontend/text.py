@@ -32,7 +32,7 @@ class _Hole:
 
 def _freeze(trace: Trace, value: Any, needs: list[Value]) -> Any:
     """A copy of `value` as it is now, with holes for what the graph computes. Their values go in `needs`."""
-    if isinstance(value, Iter | View):
+    if isinstance(value, (Iter, View)):
         raise Unsupported("an iterator or a view of a dict is formatted")
 
     def freeze(leaf: Any) -> Any:
@@ -48,7 +48,7 @@ def _freeze(trace: Trace, value: Any, needs: list[Value]) -> Any:
             return _Hole(lambda arrays: compute(*[next(arrays) for _ in range(count)]))
         return (
             copy.copy(static.known(trace, leaf))
-            if isinstance(leaf, Host | np.ndarray)
+            if isinstance(leaf, (Host, np.ndarray))
             else static.known(trace, leaf)
         )
 
@@ -76,7 +76,7 @@ def _filled(frozen: Any, arrays: Arrays | None) -> Any:
         return static.same_kind(
             frozen, {_filled(key, arrays): _filled(item, arrays) for key, item in frozen.items()}
         )
-    if isinstance(frozen, list | tuple):
+    if isinstance(frozen, (list, tuple)):
         items = [_filled(item, arrays) for item in frozen]
         return items if isinstance(frozen, list) else tuple.__new__(type(frozen), items)
     return frozen
@@ -94,8 +94,8 @@ def _later(trace: Trace, function: Any, args: Any, kwargs: dict[str, Any]) -> tu
 
 
 def _is_run_time(trace: Trace, values: Any) -> bool:
-    listed = [value for value in values if not isinstance(value, Iter | View)]
-    return any(isinstance(leaf, Box | Number | Text) for leaf in static.leaves(trace, listed))
+    listed = [value for value in values if not isinstance(value, (Iter, View))]
+    return any(isinstance(leaf, (Box, Number, Text)) for leaf in static.leaves(trace, listed))
 
 
 def deferred(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +104,7 @@ def deferred(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
         return control.split_each(trace, args, lambda *args: deferred(trace, function, *args, **kwargs))
     if function is str.join:
         args = (args[0], *[iteration.to_list(trace, arg) for arg in args[1:]])
-    if any(isinstance(arg, Iter | View) for arg in args):
+    if any(isinstance(arg, (Iter, View)) for arg in args):
         raise Unsupported("an iterator or a view of a dict is formatted")
     if not _is_run_time(trace, (*args, kwargs)):
         return static.fold(trace, function, args, kwargs)
@@ -128,6 +128,5 @@ def print_(trace: Trace, *args: Any, **kwargs: Any) -> None:
         raise Unsupported("`print` to a file")
     static.attempt(print, **static.known(trace, kwargs) | {"file": io.StringIO()})
     emit, needs = _later(trace, print, args, kwargs)
-    trace.logs += 1
     log(*needs, emit=emit)
     return None

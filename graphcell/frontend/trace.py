@@ -68,7 +68,7 @@ class Trace:
         self.instances: dict[int, tuple[Any, dict[str, Any]]] = {}
         self.identities: dict[int, tuple[Any, int]] = {}  # see `identity`
         self.last_identity = 0
-        self.snapshots: dict[int, dict[str, Any]] = {}  # of the operators' attributes
+        self.guarded_operators: set[Outside] = set()
         self.parameter_names: dict[str, str] = {}  # "args[0]" -> "x", for messages
         self.arguments: Sequence[tuple[str, Any]] = ()  # the call's, with their paths
         self.depth = 0  # how many regions enclose the code
@@ -77,7 +77,6 @@ class Trace:
         self.unroll = unroll  # never turn a loop that could be unrolled into a graph loop
         self.rolled = False  # such a loop has been turned into one
         self.rolling = 0  # how many such loops enclose the code
-        self.logs = 0
 
     @contextmanager
     def region(self, builder: Builder) -> Iterator[None]:
