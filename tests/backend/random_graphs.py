@@ -1,6 +1,7 @@
 """Random programs over small whole numbers, so that every order of summation gives the same bits."""
 
 import math
+import os
 import random
 
 import numpy as np
@@ -17,6 +18,11 @@ from graphcell.ir.types import TensorType
 
 DIMS = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 32, 33, 48]
 LARGEST = 60_000
+
+
+def seeds(usual_count):
+    """`GRAPHCELL_FUZZ_SEEDS=start:stop` asks for a longer run."""
+    return range(*map(int, os.environ.get("GRAPHCELL_FUZZ_SEEDS", f"0:{usual_count}").split(":")))
 
 
 def bounded(x):

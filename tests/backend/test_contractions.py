@@ -64,6 +64,7 @@ SAME = ((1, 1), (1, 1))
 CONVOLUTIONS = [
     ((2, 3, 7, 9), (5, 3, 3, 2), ConvGeometry()),
     ((16, 1, 12, 12), (6, 1, 5, 5), ConvGeometry(padding=((2, 2), (2, 2)))),
+    ((27, 3, 6, 7), (4, 3, 2, 3), ConvGeometry(padding=SAME)),
     ((32, 6, 14, 14), (16, 6, 5, 5), ConvGeometry()),
     ((16, 4, 9, 8), (6, 2, 3, 3), ConvGeometry((2, 2), SAME, groups=2)),
     ((3, 32, 8, 8), (48, 32, 3, 3), ConvGeometry(padding=SAME)),

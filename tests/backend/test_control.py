@@ -87,6 +87,19 @@ def test_a_scatter_in_a_loop_works_in_place():
     assert agree(function, table, sample((8,))).arena_bytes < table.nbytes / 10
 
 
+def test_checks_move_up_so_that_earlier_updates_stay_in_place():
+    def function(keys, values, row, at):
+        results = []
+        for table in (keys, values):
+            require(at < 1000)
+            results.append(indexing.scatter(table, row, at, axis=0))
+        return results
+
+    table = sample((1000, 8))
+    executable = agree(function, table, -table, sample((8,)), np.array(5), updates={0: 0, 1: 1})
+    assert executable.arena_bytes < table.nbytes / 10
+
+
 def test_a_scatter_leaves_a_value_that_is_still_needed():
     def function(x, at):
         y = x * 2

@@ -253,7 +253,7 @@ class _Emitter:
                 self.add_to_sums(block, start + offset, value)
 
     def prefetch(self, block: _DepthBlock, row: Index, columns: list[Index], round: Index, k: Index) -> None:
-        """While this tile computes, fetch a piece of the next one's rows, and of what its epilogue will touch."""
+        """While this tile computes, fetch some of the next one's rows, and of what its epilogue touches."""
         code, kernel, rows = self.code, self.kernel, self.tiling.rows
         if not self.tiling.packs_left:
             for i in range(rows):

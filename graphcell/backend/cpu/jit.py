@@ -6,8 +6,9 @@ import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphcell.backend.cpu.target import Target
@@ -89,8 +90,8 @@ class Library:
         """The address of a function."""
         return self._tracker[name]
 
-    def __del__(self) -> None:
-        if _linkers and id(self) in _linkers:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing() and id(self) in _linkers:
             with lock:
                 self._tracker.close()
                 del _linkers[id(self)]

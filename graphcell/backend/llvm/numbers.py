@@ -1,7 +1,7 @@
 """How each dtype is held in registers and in memory, and the conversions between dtypes.
 
-A 16-bit float is held as the float32 of the same value. The conversions are written out, because LLVM's
-own call library functions that a process may not have.
+A 16-bit float is held as the float32 of the same value. Where the target has no instruction for a conversion
+it is written out, because LLVM would call a library function that the process may not have.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 
 from graphcell.backend.llvm.complex_numbers import Complex
 from graphcell.backend.llvm.functions import Function
-from graphcell.backend.llvm.types import BOOL, F32, F64, I64, U8, U16, U32, U64, Type
+from graphcell.backend.llvm.types import BOOL, F16, F32, F64, I64, U8, U16, U32, U64, Type
 from graphcell.backend.llvm.values import Value, larger, where
 from graphcell.ir import dtypes
 from graphcell.ir.dtypes import DType
@@ -58,6 +58,8 @@ def decode(bits: Value, dtype: DType) -> Value:
         return (bits.to(U32) << 16).reinterpret(F32)
     if dtype is not dtypes.float16:
         return bits != 0 if dtype.kind == "bool" else bits
+    if bits.function.converts_halves:
+        return bits.reinterpret(F16).to(F32)
     size, sign = bits.to(U32) & 0x7FFF, (bits.to(U32) & 0x8000) << 16
     normal = (size << 13) + where(size >= 0x7C00, size.like((255 - 31) << 23), (127 - 15) << 23)
     subnormal = (size | 0x3F000000).reinterpret(F32) - 0.5  # the last bit of 0.5 is worth 2**-24
@@ -71,6 +73,8 @@ def encode(x: Value, dtype: DType) -> Value:
     bits = x.reinterpret(U32)
     if dtype is dtypes.bfloat16:
         return where(x != x, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to(U16)
+    if x.function.converts_halves:
+        return x.to(F16).reinterpret(U16)
     size = bits & 0x7FFFFFFF
     normal = (size - ((127 - 15) << 23) + 0xFFF + (size >> 13 & 1)) >> 13
     subnormal = (abs(x) + 0.5).reinterpret(U32) - 0x3F000000

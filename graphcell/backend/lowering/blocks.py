@@ -11,9 +11,9 @@ from graphcell.backend.loops.kernels import Contraction, Store
 from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.formulas import Formula
 from graphcell.backend.lowering.fusion import Epilogue, Group, Map, Reduction, outer_axis
-from graphcell.backend.schedule import MAY_FAIL, Copy, Launch, Step, accesses, walk
+from graphcell.backend.schedule import MAY_FAIL, Check, Copy, Launch, Step, accesses, walk
 
-# An entry's place in the block. Scalar work goes in between, right after what it waits for.
+# An entry's place in the block. Brief work goes in between, right after what it waits for.
 Time = tuple[int, int]
 _START: Time = (0, 0)
 
@@ -35,6 +35,7 @@ class Block:
         self._protected = list(protected)
         self._entries: dict[Time, _Entry] = {}
         self._count = 0
+        self._last_risk = _START  # the last step that may fail
         self._between: Counter[int] = Counter()
         self._written: dict[Buffer, Time] = {}
         self._read: dict[Buffer, Time] = {}
@@ -99,22 +100,28 @@ class Block:
             earliest = max(earliest, self._read.get(replaces, _START))
         # The group that it waits for, or a later one that reads the same data.
         times = sorted({earliest} | {t for b in reads if (t := self._read.get(b, _START)) > earliest})
-        if alone.is_scalar:
-            times = [earliest, (earliest[0], self._between[earliest[0]])]
+        if alone.is_brief:
+            times = [earliest, (earliest[0], self._between[earliest[0]]), *times]
         for time in times:
             entry = self._entries.get(time)
             if entry is not None and isinstance(entry.content, Group) and entry.content.admit(loop):
                 break
         else:
-            time = self._place(alone, after=earliest if alone.is_scalar else None)
+            time = self._place(alone, after=earliest if alone.is_brief else None)
         self._note(time, reads, [store.buffer])
 
     def add_contraction(self, kernel: Contraction) -> None:
         self._note(self._place(Epilogue(kernel)), kernel.reads, kernel.writes)
 
     def add_step(self, step: Step) -> None:
-        time = self._place(step)
+        # A check runs as soon as it can, because updates in place must wait for the last one.
+        ready = (
+            max(self._last_risk, self._written.get(step.flag, _START)) if isinstance(step, Check) else None
+        )
+        time = self._place(step, after=ready)
         for part in walk([step]):
+            if isinstance(part, MAY_FAIL):
+                self._last_risk = time
             reads, writes = accesses(part)
             self._shared.update(reads, writes)
             self._note(time, [*reads, *(self._protected if isinstance(part, MAY_FAIL) else ())], writes)

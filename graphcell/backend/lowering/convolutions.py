@@ -64,48 +64,57 @@ def _grouped(x: Formula, axis: int, groups: int) -> Formula:
     return formulas.reshape(x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
 
 
-def _is_depthwise(kernel: Shape, groups: int) -> bool:
-    return groups > 1 and kernel[1] * (kernel[0] // groups) <= 2
+def _is_thin(kernel: Shape, groups: int) -> bool:
+    """Whether a group has too few channels for a tile, as in a depthwise convolution."""
+    outputs, inputs = kernel[0] // groups, kernel[1]
+    return outputs == 1 or (groups > 1 and outputs * inputs <= 2)
 
 
-def _wants_batch_last(block: Block, batch: int, kernel: Shape, geometry: ConvGeometry) -> bool:
-    channels = kernel[0] // geometry.groups, kernel[1]
-    few_channels = max(channels) < 2 * block.lanes and not _is_depthwise(kernel, geometry.groups)
-    return few_channels and batch % block.lanes == 0
+def _layout(block: Block, batch: int, kernel: Shape, groups: int) -> tuple[Ints, int]:
+    """The order of an image's axes in memory, and the batch size to pad it to."""
+    padded = -(-batch // block.lanes) * block.lanes
+    few_channels = max(kernel[0] // groups, kernel[1]) < 2 * block.lanes and not _is_thin(kernel, groups)
+    return (_BATCH_LAST, padded) if few_channels and 3 * batch >= 2 * padded else (_CHANNELS_LAST, batch)
 
 
-def _patches(block: Block, x: Formula, taps: Ints, geometry: ConvGeometry, order: Ints) -> Formula:
+def _laid_out(block: Block, x: Formula, corner: Ints, shape: Ints, order: Ints) -> Formula:
+    wide = formulas.cast(x, dtypes.accumulator(x.dtype))
+    return block.store(formulas.pad(wide, (0, 0, *corner), (1, 1, 1, 1), shape, 0), order)
+
+
+def _cropped(x: Formula, corner: Ints, shape: Ints) -> Formula:
+    return formulas.slice_(x, (0, 0, *corner), shape, (1, 1, 1, 1))
+
+
+def _patches(
+    block: Block, x: Formula, taps: Ints, geometry: ConvGeometry, order: Ints, batch: int
+) -> Formula:
     (top, bottom), (left, right) = geometry.padding
-    batch, channels, height, width = x.shape
+    channels, size = x.shape[1], (top + x.shape[2] + bottom, left + x.shape[3] + right)
     # Pixels that lie a large power of two apart would compete for the same cache lines.
     spare = block.lanes if order == _CHANNELS_LAST and channels % 128 == 0 and math.prod(taps) > 1 else 0
-    shape = (batch, channels + spare, top + height + bottom, left + width + right)
-    padded = block.store(formulas.pad(x, (0, 0, top, left), (1, 1, 1, 1), shape, 0), order)
-    image = formulas.slice_(padded, (0, 0, 0, 0), (batch, channels, *shape[2:]), (1, 1, 1, 1))
-    return formulas.windows(_grouped(image, 1, geometry.groups), taps, geometry.strides, geometry.dilations)
+    padded = _laid_out(block, x, (top, left), (batch, channels + spare, *size), order)
+    image = _grouped(_cropped(padded, (0, 0), (batch, channels, *size)), 1, geometry.groups)
+    return formulas.windows(image, taps, geometry.strides, geometry.dilations)
 
 
 def conv(block: Block, x: Formula, w: Formula, geometry: ConvGeometry) -> Formula:
-    shape = (x.shape[0], w.shape[0], *geometry.output_size(x.shape, w.shape))
+    shape, groups = (x.shape[0], w.shape[0], *geometry.output_size(x.shape, w.shape)), geometry.groups
     if x.size == 0 or w.size == 0:
         return formulas.constant(x.dtype, shape, 0)
+    w = block.reusable(formulas.cast(w, dtypes.accumulator(w.dtype)))
     if winograd.pays_off(x.dtype, x.shape, w.shape, geometry):
-        return winograd.conv(block, x, block.reusable(w), geometry)
-    dtype, x = x.dtype, formulas.cast(x, dtypes.accumulator(x.dtype))
-    w = block.reusable(formulas.cast(w, x.dtype))
-    batch_last = _wants_batch_last(block, x.shape[0], w.shape, geometry)
-    patches = (
-        _patches(block, x, w.shape[2:], geometry, _BATCH_LAST if batch_last else _CHANNELS_LAST),
-        _PATCHES,
-    )
-    if _is_depthwise(w.shape, geometry.groups):
-        kernel = _grouped(block.store(w, (1, 2, 3, 0)), 0, geometry.groups), _KERNEL
+        return winograd.conv(block, x, w, geometry)
+    order, batch = _layout(block, x.shape[0], w.shape, groups)
+    patches = _patches(block, x, w.shape[2:], geometry, order, batch), _PATCHES
+    if _is_thin(w.shape, groups):
+        kernel = _grouped(block.store(w, (2, 3, 0, 1)), 0, groups), _KERNEL
         result = _channelwise(block, patches, kernel, "cuv", _RESULT)
-    elif batch_last:
-        result = _product(block, (_grouped(w, 0, geometry.groups), _KERNEL), patches, "g o yxn cuv", _RESULT)
+    elif order == _BATCH_LAST:
+        result = _product(block, (_grouped(w, 0, groups), _KERNEL), patches, "g o yxn cuv", _RESULT)
     else:
-        result = _product(block, patches, (_grouped(w, 0, geometry.groups), _KERNEL), "g nyx o cuv", _RESULT)
-    return formulas.cast(formulas.reshape(result, shape), dtype)
+        result = _product(block, patches, (_grouped(w, 0, groups), _KERNEL), "g nyx o cuv", _RESULT)
+    return formulas.cast(_cropped(formulas.reshape(result, (batch, *shape[1:])), (0, 0), shape), x.dtype)
 
 
 def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometry, shape: Shape) -> Formula:
@@ -113,18 +122,20 @@ def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometr
         return formulas.constant(x.dtype, shape, 0)
     if winograd.pays_off(x.dtype, x.shape, shape, geometry):
         return winograd.conv_weight_grad(block, x, g, geometry)
-    dtype, wide = x.dtype, dtypes.accumulator(x.dtype)
-    batch_last = _wants_batch_last(block, x.shape[0], shape, geometry)
-    order = _BATCH_LAST if batch_last else _CHANNELS_LAST
-    patches = _patches(block, formulas.cast(x, wide), shape[2:], geometry, order), _PATCHES
-    errors = _grouped(block.store(formulas.cast(g, wide), order), 1, geometry.groups), _RESULT
-    if _is_depthwise(shape, geometry.groups):
+    order, batch = _layout(block, x.shape[0], shape, geometry.groups)
+    patches = _patches(block, x, shape[2:], geometry, order, batch), _PATCHES
+    errors = _grouped(_laid_out(block, g, (0, 0), (batch, *g.shape[1:]), order), 1, geometry.groups), _RESULT
+    if _is_thin(shape, geometry.groups):
         result = _channelwise(block, patches, errors, "nyx", _KERNEL)
+    elif order == _BATCH_LAST:
+        result = _product(block, errors, patches, "g o cuv yxn", _KERNEL)
+    elif shape[1] % block.lanes:
+        result = _product(block, patches, errors, "g uvc o nyx", _KERNEL)
     else:
         # Something must be gathered: the patches, or the result when an optimizer comes to read it.
-        taps = "cuv" if batch_last or g.size // shape[0] < 12 * shape[0] else "uvc"
-        result = _product(block, errors, patches, f"g o {taps} {'yxn' if batch_last else 'nyx'}", _KERNEL)
-    return formulas.cast(formulas.reshape(result, shape), dtype)
+        taps = "cuv" if g.size // shape[0] < 12 * shape[0] else "uvc"
+        result = _product(block, errors, patches, f"g o {taps} nyx", _KERNEL)
+    return formulas.cast(formulas.reshape(result, shape), x.dtype)
 
 
 def conv_input_grad(block: Block, g: Formula, w: Formula, geometry: ConvGeometry, shape: Shape) -> Formula:
@@ -148,7 +159,7 @@ def _strided_input_grad(
     wide = dtypes.accumulator(g.dtype)
     errors = _grouped(block.store(formulas.cast(g, wide), _CHANNELS_LAST), 1, geometry.groups), _RESULT
     kernel = block.store(formulas.cast(w, wide), (1, 3, 4, 0, 2)), _KERNEL
-    if _is_depthwise((g.shape[1], w.shape[2]), geometry.groups):
+    if _is_thin((shape[1], w.shape[1]), geometry.groups):
         patches = _channelwise(block, errors, kernel, "o", _PATCHES)
     else:
         patches = _product(block, errors, kernel, "g nyx uvc o", _PATCHES)
@@ -156,4 +167,4 @@ def _strided_input_grad(
     padded = (*shape[:2], top + shape[2] + bottom, left + shape[3] + right)
     patches = formulas.reshape(patches, (*shape[:2], *patches.shape[3:]))
     image = overlap_add(block, patches, padded, geometry.strides, geometry.dilations)
-    return formulas.cast(formulas.slice_(image, (0, 0, top, left), shape, (1, 1, 1, 1)), g.dtype)
+    return formulas.cast(_cropped(image, (top, left), shape), g.dtype)

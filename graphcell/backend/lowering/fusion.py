@@ -68,8 +68,9 @@ class Group:
         return group
 
     @property
-    def is_scalar(self) -> bool:
-        return self.outer.extent == self.inner.extent == 1
+    def is_brief(self) -> bool:
+        """It gives scalars, and soon."""
+        return self.outer.extent == 1 and self.inner.extent <= 4096
 
     def admit(self, loop: Map | Reduction) -> bool:
         """Add the loop if that is right and worthwhile."""

@@ -24,7 +24,7 @@ _UNROLLED_COST = 64
 # and gives threads work, whatever their number. (longest, piece):
 _ALONG_ROWS = (1 << 15, 1 << 12)
 _DOWN_COLUMNS = (256, 64)
-_DOWN_FAR_COLUMNS = (32, 16)  # each row is a stream from memory, and a core can follow only so many
+_DOWN_FAR_COLUMNS = (16, 8)  # each row is a stream from memory, and a core can follow only so many
 
 
 def reduce(block: Block, x: Formula, axes: Ints, reducer: Primitive) -> Formula:

@@ -1,0 +1,74 @@
+"""Code for maps and scatters: one thread for each point, or for each vector of points."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from graphcell.backend.cpu.loop_kernels import run_stores
+from graphcell.backend.cuda.threads import WARP, GpuKernel, lanes_along
+from graphcell.backend.llvm import numbers
+from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point, combine
+from graphcell.backend.loops.indices import Axis, Index, unflatten
+from graphcell.backend.loops.kernels import Kernel, Scatter
+
+_THREADS = 256
+
+
+def _points(code: GpuKernel, axes: Sequence[Axis], lanes: Lanes) -> Iterator[dict[Axis, Index]]:
+    """Neighbouring threads take neighbouring points of the last axis, which also fills the vectors."""
+    extents = (*[axis.extent for axis in axes[:-1]], axes[-1].extent // lanes.width)
+    count = math.prod(extents)
+    threads = min(_THREADS, -(-count // WARP) * WARP)
+    (block,), thread = code.grid([-(-count // threads)], threads)
+    position = block * threads + thread
+    with code.only_if(code.below((position, count))):
+        *leading, last = unflatten(code.assumed(position, count), extents)
+        yield dict(zip(axes, (*leading, last * lanes.width + lanes.position)))
+
+
+def emit_map(code: GpuKernel, kernel: Kernel) -> None:
+    axes = sorted(kernel.axes, key=lambda axis: axis.extent > 1)
+    lanes = lanes_along(axes[-1], kernel.roots, kernel.stores)
+    for bindings in _points(code, axes, lanes):
+        run_stores(code.at(bindings, lanes), kernel.stores, kernel.private)
+
+
+def emit_ordered_scatter(code: GpuKernel, kernel: Scatter) -> None:
+    """Each thread makes all the updates of its own elements."""
+    store = kernel.store
+    for bindings in _points(code, (kernel.before, kernel.after), SCALAR):
+        for update in code.range(kernel.update.extent):
+            point = code.at(bindings | {kernel.update: update})
+            with code.function.if_(point.real(kernel.valid)):
+                value = point.evaluate(store.value)
+                if store.reducer is not None:
+                    value = combine(store.reducer, point.load(store.buffer, store.index), value)
+                point.store(store.buffer, store.index, value)
+
+
+def emit_unordered_scatter(code: GpuKernel, kernel: Scatter) -> None:
+    store = kernel.store
+    for bindings in _points(code, kernel.axes, SCALAR):
+        point = code.at(bindings)
+        with code.function.if_(point.real(kernel.valid)):
+            if store.reducer is None:
+                point.store(store.buffer, store.index, point.evaluate(store.value))
+            else:
+                _combine_atomically(point, kernel)
+
+
+def _combine_atomically(point: Point, kernel: Scatter) -> None:
+    store, function = kernel.store, point.body.function
+    assert store.reducer is not None
+    parts = numbers.parts(point.evaluate(store.value))
+    operation = (
+        "max" if store.reducer.name == "maximum" else "fadd" if store.buffer.dtype.is_inexact else "add"
+    )
+    for k, part in enumerate(parts):
+        index = store.index.substitute(point.bindings) * len(parts) + k
+        address = point.address(point.body.pointers[store.buffer], index).address
+        function.impure(
+            part.type,
+            f'atomicrmw {operation} {address}, {part} syncscope("device") monotonic, align {part.type.bits // 8}',
+        )

@@ -1,0 +1,74 @@
+"""A caching allocator, because the driver's own calls are slow and freeing waits for the whole device."""
+
+from __future__ import annotations
+
+import gc
+from collections import defaultdict
+from collections.abc import Callable
+
+from graphcell.backend.cuda.driver import OUT_OF_MEMORY, CudaError
+
+_SMALLEST = 512
+
+
+class Block:
+    """Memory that goes back to its pool when nothing refers to it."""
+
+    __slots__ = ("_spare", "address", "nbytes")
+
+    def __init__(self, address: int, nbytes: int, spare: list[int]) -> None:
+        self.address, self.nbytes, self._spare = address, nbytes, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.address)
+
+
+def _size_class(nbytes: int) -> int:
+    """At most an eighth is wasted, and sizes that are nearly equal share their blocks."""
+    step = max(_SMALLEST, 1 << max(nbytes.bit_length() - 4, 0))
+    return max(-(-nbytes // step), 1) * step
+
+
+class Pool:
+    """Its user does the locking. `free` may assume that `wait` has just been called."""
+
+    def __init__(
+        self, name: str, allocate: Callable[[int], int], free: Callable[[int], None], wait: Callable[[], None]
+    ) -> None:
+        self._name, self._allocate, self._free, self._wait = name, allocate, free, wait
+        self._spare: defaultdict[int, list[int]] = defaultdict(list)
+        self.reserved_bytes = 0
+
+    def take(self, nbytes: int) -> Block:
+        size = _size_class(nbytes)
+        spare = self._spare[size]
+        return Block(spare.pop() if spare else self._new(size), nbytes, spare)
+
+    def _new(self, size: int) -> int:
+        address = self._try(size)
+        if address is None:
+            gc.collect()
+            self.release_spare()
+            address = self._try(size)
+        if address is None:
+            raise MemoryError(
+                f"{self._name} is out of memory: {size / 2**20:,.1f} MiB more are needed, and graphcell "
+                f"is using {self.reserved_bytes / 2**20:,.1f} MiB of it. Try a smaller batch or model."
+            )
+        self.reserved_bytes += size
+        return address
+
+    def _try(self, size: int) -> int | None:
+        try:
+            return int(self._allocate(size)) if size < 2**63 else None
+        except CudaError as error:
+            if error.code != OUT_OF_MEMORY:
+                raise
+            return None
+
+    def release_spare(self) -> None:
+        self._wait()
+        for size, spare in list(self._spare.items()):
+            while spare:
+                self._free(spare.pop())
+                self.reserved_bytes -= size
