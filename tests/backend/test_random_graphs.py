@@ -1,4 +1,3 @@
-
 import pytest
 
 from graphcell.ir.dead_code import remove_dead_code

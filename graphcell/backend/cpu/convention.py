@@ -7,6 +7,7 @@ call does those in [begin, end). `scratch` belongs to the calling thread.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from graphcell.backend.arena import aligned
 from graphcell.backend.cpu.target import Target
@@ -14,14 +15,34 @@ from graphcell.backend.llvm.evaluation import KernelBody
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.numbers import memory_type
 from graphcell.backend.llvm.pointers import Pointer
-from graphcell.backend.llvm.types import I64, POINTER, U8
+from graphcell.backend.llvm.types import I64, POINTER, U8, Type
+from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Buffer
 from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Kernel
+from graphcell.ir.dtypes import DType
 
 # Below this much work, in additions, waking other threads costs more than it saves.
 PARALLEL_WORK = 1 << 17
 LINE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """An array in the calling thread's own memory, read and written in whole vectors."""
+
+    code: KernelBody
+    pointer: Pointer
+
+    @property
+    def element(self) -> Type:
+        return self.pointer.element
+
+    def load(self, start: Index, lanes: int = 1) -> Value:
+        return self.code.at({}).address(self.pointer, start).load(lanes)
+
+    def store(self, start: Index, value: Value) -> None:
+        self.code.at({}).address(self.pointer, start).store(value)
 
 
 class CpuKernel(KernelBody):
@@ -45,6 +66,9 @@ class CpuKernel(KernelBody):
         )
         self.scratch_bytes += aligned(buffer.nbytes)
         return self.pointers[buffer]
+
+    def scratch(self, dtype: DType, size: int) -> Scratch:
+        return Scratch(self, self.reserve(Buffer(dtype, size)))
 
     def parallel(self, extents: Sequence[int]) -> Iterator[list[Index]]:
         """The outermost loops: each of their points is one unit."""

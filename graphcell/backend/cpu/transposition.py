@@ -55,10 +55,11 @@ def transposing_points(code: CpuKernel, nest: Nest, kernel: Loops) -> Iterator[P
                         scratch.store(buffer, (slot * width + k) * width + whole.position, line)
                     for row in rows:
                         at(row, (band + _LEAD) * width, lanes).prefetch(load.buffer, load.index)
-            for k, column in code.steps(band * width, width, along.extent):
+            for line_number, column in code.steps(band * width, width, along.extent):
                 for slot, vector in code.steps(piece * _SQUARES, _SQUARES, vectors):
                     lanes = code.lanes_below(vector * width, across.extent, width)
                     point = at(vector * width + lanes.position, column, lanes)
                     for load, buffer in squares.items():
-                        point.provide(load, scratch.load(buffer, (slot * width + k) * width + whole.position))
+                        start = (slot * width + line_number) * width
+                        point.provide(load, scratch.load(buffer, start + whole.position))
                     yield point

@@ -63,7 +63,8 @@ def pays_off(dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry) 
 
 def _weighted_sum(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
     """Even and odd terms are summed apart, so that the rows for the points p and -p share that work."""
-    dtype, halves = terms[0].dtype, []
+    dtype = terms[0].dtype
+    halves: list[tuple[float, Expr]] = []
     for parity in (0, 1):
         pairs = [(weight, term) for weight, term in zip(weights[parity::2], terms[parity::2]) if weight]
         sign = math.copysign(1, pairs[0][0]) if parity and pairs and halves else 1
