@@ -42,19 +42,19 @@ def first_step(rounds: int) -> Result:
     return Result({name: min(run[name][0] for run in runs) for name in _STEPS})
 
 
-def _resident(contender: str) -> tuple[float, float, list[float]]:
+def _resident(contender: str, steps: int) -> tuple[float, float, list[float]]:
     step, process = _STEPS[contender](LENET), psutil.Process()
     losses = [step() for _ in range(100)]
     settled = process.memory_info().rss
-    for _ in range(10_000 - len(losses)):
+    for _ in range(steps - len(losses)):
         step()
     return settled / 2**20, process.memory_info().rss / 2**20, losses[:5]
 
 
 @workload
-def memory(rounds: int) -> Result:
+def memory(rounds: int, steps: int = 10_000) -> Result:
     """resident memory of a fresh process after 10,000 LeNet steps (target: no growth)"""
-    runs = {name: in_fresh_process(_resident, name) for name in _STEPS}
+    runs = {name: in_fresh_process(_resident, name, steps) for name in _STEPS}
     require_agreement({name: losses for name, (_, _, losses) in runs.items()})
     notes = {name: f"{end - settled:+.2f} MiB since step 100" for name, (settled, end, _) in runs.items()}
     return Result({name: end for name, (_, end, _) in runs.items()}, "MiB", notes)
