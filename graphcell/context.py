@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -51,12 +52,17 @@ class _Settings:
 _settings = _Settings()
 _DEFAULTS = asdict(_settings)
 _READ_AT_EACH_CALL = ("mode", "strict")
+_gpu_checks: list[Callable[[int], None]] = []  # from the layer that knows the devices
 
 
 def set_context(**settings: Any) -> None:
     """Change settings by name. If one of them is invalid, none is changed."""
     for key, value in settings.items():
         _validate(key, value)
+    target, index = (settings.get(key, getattr(_settings, key)) for key in ("device_target", "device_id"))
+    if target == "GPU":
+        for require_gpu in _gpu_checks:
+            require_gpu(index)
     _update(_settings, settings)
 
 
@@ -89,8 +95,8 @@ def _validate(key: str, value: Any) -> None:
         raise TypeError(f"The context setting {key!r} must be a {expected.__name__}, got {value!r}.")
     if key == "mode" and value not in (GRAPH_MODE, PYNATIVE_MODE):
         raise ValueError(f"'mode' must be GRAPH_MODE (0) or PYNATIVE_MODE (1), got {value}.")
-    if key == "device_target" and value != "CPU":
-        raise ValueError(f"graphcell has no back end for device_target={value!r}. Use 'CPU'.")
+    if key == "device_target" and value not in ("CPU", "GPU"):
+        raise ValueError(f"graphcell has no back end for device_target={value!r}. Use 'CPU' or 'GPU'.")
     if key == "device_id" and value < 0:
         raise ValueError(f"'device_id' cannot be negative, got {value}.")
     if key == "max_call_depth" and value < 1:

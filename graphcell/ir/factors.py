@@ -11,7 +11,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from graphcell.ir.types import Shape, TensorType
+from graphcell.ir.types import Shape, StackDType, TensorType
 
 Names = Iterable[Hashable]
 
@@ -42,12 +42,18 @@ class Factors:
         return replace(self, operands=renamed(self.operands), results=renamed(self.results), reduced=reduced)
 
 
+def split_shape(type: TensorType) -> Shape:
+    """The dimensions that sharding splits. A stack has those of its elements."""
+    return split_shape(type.dtype.element) if isinstance(type.dtype, StackDType) else type.shape
+
+
 def named(
     shapes: Sequence[Shape],
     operands: Sequence[Names],
     results: Sequence[tuple[Names, Shape]],
     *,
     whole: Mapping[Hashable, str] | None = None,
+    at_most: Mapping[Hashable, int] | None = None,
     reduced: Names = (),
     combine: str = "sum",
     addends: tuple[int, ...] = (),
@@ -68,6 +74,8 @@ def named(
 
     inputs = tuple(number(names, shape) for names, shape in zip(operands, shapes, strict=True))
     outputs = tuple(number(names, shape) for names, shape in results)
+    for name, limit in (at_most or {}).items():
+        limits[numbers[name]] = math.gcd(limits[numbers[name]], limit)
     reasons = tuple((whole or {}).get(name, "") for name in numbers)
     return _interned(
         inputs,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -38,11 +38,3 @@ def calling_line() -> Origin:
     while frame.f_back is not None and is_own_file(frame.f_code.co_filename):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname)
-
-
-def located(origin: Origin) -> Origin:
-    """`origin`, at the calling line if it has none: a net may consist of graphcell's own layers alone."""
-    if origin.file:
-        return origin
-    line = calling_line()
-    return replace(origin, file=line.file, line=line.line, function=line.function)

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphcell.ir.factors import Factors
 from graphcell.ir.origin import UNKNOWN, Origin
+from graphcell.ir.places import CPU, common_place
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import Array, NDArray, NotConcreteError, Value
 
@@ -59,7 +60,7 @@ class Primitive:
         PRIMITIVES[self.name] = self
 
     def __call__(self, *operands: Value, **params: Any) -> Any:
-        results = state.interpreter.apply(self, operands, params)
+        results = bind(self, operands, params)
         return results if self.multiple else results[0]
 
     def result_types(self, types: Sequence[TensorType], params: Params) -> Sequence[TensorType]:
@@ -146,7 +147,26 @@ state = _State()
 
 def bind(primitive: Primitive, operands: Sequence[Value], params: Params) -> Sequence[Value]:
     """Apply a primitive in the current interpreter. Calling the primitive is shorthand for this."""
+    for operand in operands:
+        if operand.type.place.kind != "cpu":
+            operands = _in_one_place(primitive, operands)
+            break
     return state.interpreter.apply(primitive, operands, params)
+
+
+def _in_one_place(primitive: Primitive, operands: Sequence[Value]) -> Sequence[Value]:
+    only_passes_on = primitive.multiple and primitive.decompose is None  # regions, effects and calls
+    if only_passes_on or primitive.name in ("transfer", "copy", "stop_gradient", "push", "is_empty"):
+        return operands
+    place, transfer = common_place(operand.type.place for operand in operands), PRIMITIVES["transfer"]
+    # A copy straight from pinned memory would still be under way when the user changes that memory.
+    operands = [transfer(x, place=CPU) if x.type.place.kind == "gpu_pinned" else x for x in operands]
+    return [x if x.type.place == place else transfer(x, place=place) for x in operands]
+
+
+def set_default_interpreter(interpreter: Eager) -> None:
+    """Eager mode, in every thread. The layer that knows the devices says what that is."""
+    _State.interpreter = interpreter
 
 
 @contextmanager

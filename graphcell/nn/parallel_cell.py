@@ -89,7 +89,7 @@ def _warn_once() -> None:
     if _warned_at[0] != _settings.version:
         _warned_at[0], line = _settings.version, calling_line()
         message = (
-            f"device_num is {_parallel.device_num}, but this is a single process. graphcell runs every rank in "
-            "its simulator, each fed the same data: this checks the numbers, and saves no time or memory."
+            f"device_num is {_parallel.device_num}, but this is a single process. Every rank runs in "
+            "the simulator, each fed the same data: this checks the numbers, and saves no time or memory."
         )
         warnings.warn_explicit(message, UserWarning, line.file, line.line)

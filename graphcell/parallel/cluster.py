@@ -52,7 +52,7 @@ class Cluster:
 
 
 def bytes_sent(collective: str, size: int, operand: int) -> float:
-    """What each of `size` devices sends, by a bandwidth-optimal algorithm, for an operand of so many bytes."""
+    """What each of `size` devices sends, at the least, for an operand of so many bytes."""
     shares = {"all_reduce": 2, "all_gather": size, "reduce_scatter": 1, "all_to_all": 1}[collective]
     return shares * (size - 1) * operand / size
 

@@ -298,7 +298,8 @@ class _Ties:
                     self._tie(site, operand, flow)
 
     def _tie_operator(self, operator: Operator) -> None:
-        application, twins = operator.application, {}
+        application = operator.application
+        twins: dict[int, Flow] = {}
         sites = [site for site in operator.sites if site.application is application and not site.recipe]
         self._owned.update(sites)
         for site in sites:
@@ -366,26 +367,28 @@ class _Ties:
 
 def _shared_sums(linear: list[Site], network: Network) -> set[Site]:
     """The additions that bring partial sums together: several of them, or one from each trip of a loop."""
-    terms: dict[Site, int] = {}
-
-    def count(flow: Flow) -> int:
-        rule = flow.site.rule
-        reduces = rule.combine == "sum" and any(rule.limits[factor] > 1 for factor in rule.reduced)
-        return 0 if len(flow.uses) != 1 or flow.site.recipe else 1 if reduces else terms.get(flow.site, 0)
-
-    for site in linear:
-        terms[site] = sum(map(count, site.inputs))
-    sums = set()
+    totals = {}  # the addition in a loop's body -> the junction that only it reads there
     for junction, inside in network.accumulators:
         total = junction.inputs[1].site
         readers = [site for site, _ in junction.outputs[0].uses if site.number in inside]
-        if total.primitive is add and readers == [total] and count(junction.inputs[1]):
-            sums.add(junction)
+        if total.primitive is add and readers == [total]:
+            totals[total] = junction
+    terms: dict[Site, int] = {}
+    sums: set[Site] = set()
+
+    def count(flow: Flow) -> int:
+        rule, readers = flow.site.rule, len(flow.uses) - (flow.site in sums)
+        reduces = rule.combine == "sum" and any(rule.limits[factor] > 1 for factor in rule.reduced)
+        return 0 if readers != 1 or flow.site.recipe else 1 if reduces else terms.get(flow.site, 0)
+
+    for site in linear:
+        terms[site] = sum(map(count, site.inputs))
+        if site in totals and count(site.outputs[0]):
+            terms[totals[site]] = terms[site]
+            sums.add(totals[site])
     reaching = set(sums)
     for site in reversed(linear):
         (result,) = site.outputs
         if terms[site] > 1 or (count(result) and result.uses[0][0] in reaching):
             reaching.add(site)
-            if len(site.inputs) > 1:
-                sums.add(site)
-    return sums
+    return sums | {site for site in reaching if len(site.inputs) > 1}

@@ -74,7 +74,7 @@ class Problem:
             "mip_rel_gap": self.gap,
             "mip_max_nodes": 200,
         }.items():
-            highs.setOptionValue(option, value)  # type: ignore[call-overload]
+            highs.setOptionValue(option, value)
         count = len(time)
         highs.addVars(count + 1, np.zeros(count + 1), np.append(allowed, math.inf))
         highs.changeColsCost(count + 1, np.arange(count + 1), np.append(objective, float(leanest)))

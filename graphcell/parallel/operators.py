@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from graphcell.ir.factors import Factors
+from graphcell.ir.origin import Origin
 from graphcell.ir.primitives.operators import Application, Strategy, port
 from graphcell.ir.primitives.views import reshape
 from graphcell.parallel.disjoint_sets import DisjointSets
@@ -20,6 +21,7 @@ class Operator:
 
     application: Application
     name: str  # as MindSpore has it: Default/network-Net/Mul-op3
+    origin: Origin
     sites: list[Site]
     ports: dict[int, Site] = field(default_factory=dict)
     rows: dict[int, tuple[int, ...]] = field(default_factory=dict)  # each port's factors
@@ -70,10 +72,12 @@ def find_operators(network: Network) -> list[Operator]:
     for site in network.sites:
         if site.application is not None:
             found.setdefault(site.application, []).append(site)
-    operators = []
+    operators: list[Operator] = []
     for application, sites in found.items():
         scope = "/".join(filter(None, ["Default", application.origin.cell_path, application.name]))
-        operator = Operator(application, f"{scope}-op{len(operators)}", sites)
+        operator = Operator(
+            application, f"{scope}-op{len(operators)}", network.located(application.origin), sites
+        )
         # One that only asks for a shape, say, leaves nothing but the ports on the way in.
         if application.boundary or any(site.primitive is not port or site.params["leaves"] for site in sites):
             _compose(operator)

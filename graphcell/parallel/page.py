@@ -169,5 +169,5 @@ def _operator_table(plan: Plan) -> str:
         ]
         more = f" and {count - 1} more" if count > 1 else ""
         label = f"{escape(name)}{more}<small>{escape(scope.rpartition('/')[2])}</small>"
-        rows.append([label, "".join(figures), escape(format_line(operator.application.origin))])
+        rows.append([label, "".join(figures), escape(format_line(operator.origin))])
     return _table(("Operator", "Inputs", "Line"), rows)

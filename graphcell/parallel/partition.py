@@ -9,7 +9,7 @@ from typing import Any
 
 from graphcell.ir import dtypes
 from graphcell.ir.graph import Builder, Graph, open_region
-from graphcell.ir.origin import Origin, located
+from graphcell.ir.origin import UNKNOWN
 from graphcell.ir.primitive import Params, at, bind, state
 from graphcell.ir.primitives import collectives
 from graphcell.ir.primitives.collectives import Axes, extent, position
@@ -121,7 +121,9 @@ class _Writer:
         if source.partial and is_gradient and self.fp32_sync:
             value = cast(value, dtypes.accumulator(value.dtype))
         for move in self.router.route(source, layout, flow.type.nbytes).moves:
-            state.origin = _blame(flow.site if move.kind in ("all_reduce", "reduce_scatter") else reader)
+            cause = flow.site if move.kind in ("all_reduce", "reduce_scatter") else reader
+            cause = flow.site if cause.origin is UNKNOWN else cause
+            state.origin = replace(self.grouping.network.located(cause.origin), operator=cause.application)
             value = self._move(value, move, layout.combine if move.kind == "zero" else source.combine)
         return self.define(flow, layout, cast(value, flow.type.dtype))
 
@@ -156,6 +158,9 @@ class _Writer:
                 params["value"] = params["value"][part].copy()
             if site.primitive is iota and part[params["axis"]].start:
                 return [iota(**params) + part[params["axis"]].start]
+        if "geometry" in params and params["geometry"].groups > 1:
+            groups = params["geometry"].groups // wanted[0].counts[1]
+            params = params | {"geometry": replace(params["geometry"], groups=groups)}
         return bind(site.primitive, operands, params)
 
     def _move(self, value: Value, move: Move, combine: str) -> Value:
@@ -222,10 +227,6 @@ class _Writer:
             carried, loop(initial, lambda *values: test(*values)[0], write_body, item.trips)
         ):
             self.define(site.outputs[0], self.layout(site), value)
-
-
-def _blame(site: Site) -> Origin:
-    return replace(located(site.origin), operator=site.application)
 
 
 def _localised(params: Params, results: list[TensorType]) -> Params:

@@ -128,7 +128,8 @@ def _pin_operators(
 def _shard_state(weight: Flow, grouping: Grouping, choices: Choices, options: Options) -> Choice:
     """Split the first dimension of a weight and its state again among the nearest replicas, if it divides."""
     choice, (first, _) = choices[grouping.group_of[weight.site]], grouping.view(weight).dims[0]
-    left, nearest = options.optimizer_shards, []
+    left = options.optimizer_shards
+    nearest: list[Axis] = []
     for stride, size in reversed(unused(tuple(axis for axes in choice for axis in axes), options.devices)):
         nearest.insert(0, Axis(stride, math.gcd(size, left)))
         left //= nearest[0].size

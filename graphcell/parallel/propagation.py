@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 
 from graphcell.ir.primitives.collectives import Axes, Axis, extent
@@ -53,7 +53,8 @@ def propagate(grouping: Grouping, router: Router, given: Choices, weights: Colle
 
 def _best(group: Group, choices: Choices, router: Router) -> Choice:
     """The choice that needs the least redistribution to the neighbours that have made theirs."""
-    inner, outer = [], {}
+    inner = []
+    outer: Counter[tuple[View, Layout, bool, int]] = Counter()
     for edge, repeats in group.edges.items():
         if edge.source is edge.target:
             inner.append((edge, repeats))
@@ -61,7 +62,7 @@ def _best(group: Group, choices: Choices, router: Router) -> Choice:
             is_input = other is edge.source
             ours, theirs = (edge.wanted, edge.given) if is_input else (edge.given, edge.wanted)
             key = (ours, layout_of(theirs, choices[other]), is_input, edge.nbytes)
-            outer[key] = outer.get(key, 0) + repeats
+            outer[key] += repeats
 
     def transfers(choice: Choice) -> Iterator[tuple[Layout, Layout, int, int]]:
         for edge, repeats in inner:
@@ -99,9 +100,9 @@ def _wish(view: View, layout: Layout) -> Wish:
 
 def _granted(group: Group, wishes: list[Wish]) -> Choice:
     """Grant wishes in order, as far as they are compatible."""
-    choice, taken = list(group.unsplit), ()
+    choice = list(group.unsplit)
     for wish in wishes:
         for number, axes in wish:
-            if not choice[number] and are_independent((*taken, *axes)):
-                choice[number], taken = axes, (*taken, *axes)
+            if not choice[number] and are_independent(sum(choice, axes)):
+                choice[number] = axes
     return tuple(choice)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from graphcell.ir.primitives.collectives import Axes
@@ -33,6 +33,10 @@ class Route(NamedTuple):
         return self.latency + self.per_byte * nbytes
 
 
+Ways = dict[Layout, dict[Layout, Route]]  # from each layout, the next ones; the first is the start
+_END = Layout((), combine="end")
+
+
 class Router:
     """Finds and remembers routes on one cluster."""
 
@@ -40,65 +44,82 @@ class Router:
         self.cluster, self.devices = cluster, devices
         self.route = functools.cache(self._route)
         self._options = functools.cache(self._find_options)
+        self._price = functools.cache(cluster.price)
 
     def seconds(self, source: Layout, target: Layout, nbytes: int) -> float:
         return 0.0 if source == target else self.route(source, target, nbytes).seconds(nbytes)
 
     def _route(self, source: Layout, target: Layout, nbytes: int) -> Route:
-        options = self._options(source, target)
-        if options is None:
-            whole = replicated(len(source.dims))
-            there, back = self.route(source, whole, nbytes), self.route(whole, target, nbytes)
-            return Route(there.moves + back.moves, there.latency, there.per_byte)
-        return options if isinstance(options, Route) else _shortest(options, nbytes)
+        # Dimensions that stay as they are only make the tensor smaller, so many pairs share one search.
+        changing = sorted((a, b, dim) for dim, (a, b) in enumerate(zip(source.dims, target.dims)) if a != b)
+        start = source._replace(dims=tuple(a for a, _, _ in changing))
+        end = target._replace(dims=tuple(b for _, b, _ in changing))
+        share = start.slices / source.slices
+        if cuts(start.axes + end.axes) is None:  # no grid has both, so gather and then slice
+            whole = replicated(len(changing))
+            legs = [self._options(start, whole), self._options(whole, end)]
+        else:
+            legs = [self._options(start, end)]
+        found = _chained(leg if isinstance(leg, Route) else _shortest(leg, nbytes * share) for leg in legs)
+        dims = [*[dim for _, _, dim in changing], -1]
+        moves = [
+            Move(kind, group, dims[gathers], dims[splits]) for kind, group, gathers, splits in found.moves
+        ]
+        return Route(tuple(moves), found.latency, found.per_byte * share)
 
     def _find_options(self, source: Layout, target: Layout) -> Any:
-        """The graph of ways, or the route if it is the same at any size, or None if they share no grid."""
+        """The graph of the ways between two layouts, or the route if it is the same at any size."""
+        ways = self._ways(source, target)
+        if all(len(steps) == 1 for steps in ways.values()):
+            return _chained(step for steps in ways.values() for step in steps.values())
         import networkx
 
+        graph = networkx.DiGraph(start=next(iter(ways)))
+        graph.add_edges_from((a, b, {"step": step}) for a, steps in ways.items() for b, step in steps.items())
+        smallest = _shortest(graph, 1)
+        return smallest if smallest == _shortest(graph, 1 << 50) else graph
+
+    def _ways(self, source: Layout, target: Layout) -> Ways:
         strides = cuts(source.axes + target.axes)
-        if strides is None:
-            return None
+        assert strides is not None
         start, end = (
             Layout(tuple(refined(axes, strides) for axes in layout.dims), refined(layout.partial, strides))
             for layout in (source, target)
         )
         # Terms that both ends leave unmerged play no part.
         kept = set(start.partial) & set(end.partial) if source.combine == target.combine else set()
-        start = Layout(start.dims, tuple(axis for axis in start.partial if axis not in kept))
-        goal = Layout(end.dims)
-        graph = networkx.DiGraph(start=start)
-        pending = [start]
+        goal, zeroed = Layout(end.dims), unordered(set(end.partial) - kept)
+        ways: Ways = {}
+        pending = [Layout(start.dims, tuple(axis for axis in start.partial if axis not in kept))]
         while pending:
-            here = pending.pop()
-            for move, there in _moves(here, goal):
-                if there not in graph:
-                    pending.append(there)
-                graph.add_edge(here, there, step=self._priced(move, here))
-        zeroed = unordered(set(end.partial) - kept)
-        graph.add_edge(goal, "end", step=Route((Move("zero", zeroed),) if zeroed else ()))
-        smallest = _shortest(graph, 1)
-        is_chain = graph.number_of_edges() < len(graph)
-        return smallest if is_chain or smallest == _shortest(graph, 1 << 50) else graph
+            if (here := pending.pop()) not in ways:
+                ways[here] = {there: self._priced(move, here) for move, there in _moves(here, goal)}
+                pending += ways[here]
+        ways[goal] = {_END: Route((Move("zero", zeroed),) if zeroed else ())}
+        return ways
 
     def _priced(self, move: Move, operand: Layout) -> Route:
         if move.kind == "slice":
             return Route((move,))
-        latency, per_byte = self.cluster.price(move.kind, move.group, self.devices)
+        latency, per_byte = self._price(move.kind, move.group, self.devices)
         return Route((move,), latency, per_byte / operand.slices)
 
 
-def _shortest(graph: Any, nbytes: int) -> Route:
+def _chained(routes: Iterable[Route]) -> Route:
+    moves, latencies, rates = zip(*routes)
+    return Route(tuple(itertools.chain(*moves)), sum(latencies), sum(rates))
+
+
+def _shortest(graph: Any, nbytes: float) -> Route:
     import networkx
 
     def weight(here: Layout, there: Layout, edge: dict[str, Route]) -> float:
         # Of two routes that take equally long, the one with fewer moves wins.
-        return edge["step"].seconds(nbytes) + (edge["step"].per_byte > 0) * 1e-9 * scale + 1e-12 * scale
+        return edge["step"].seconds(nbytes) + (1e-9 if edge["step"].per_byte else 1e-12) * scale
 
     scale = max(step.seconds(nbytes) for *_, step in graph.edges(data="step")) or 1.0
-    path = networkx.dijkstra_path(graph, graph.graph["start"], "end", weight)
-    moves, latencies, rates = zip(*(graph[here][there]["step"] for here, there in itertools.pairwise(path)))
-    return Route(tuple(itertools.chain(*moves)), sum(latencies), sum(rates))
+    path = networkx.dijkstra_path(graph, graph.graph["start"], _END, weight)
+    return _chained(graph[here][there]["step"] for here, there in itertools.pairwise(path))
 
 
 def _moves(here: Layout, goal: Layout) -> Iterator[tuple[Move, Layout]]:

@@ -44,13 +44,18 @@ def short_name(origin: Origin, name: str) -> str:
     return "/".join(filter(None, [origin.cell_path.rpartition("/")[2], name]))
 
 
+def _place(origin: Origin) -> tuple[str, int, str]:
+    """The same for all the layers of a list."""
+    return origin.file, origin.line, short_name(origin, "").lstrip("0123456789")
+
+
 def operator_rows(plan: Plan) -> list[tuple[Operator, int]]:
     """An example of each kind of operator, and how many there are. Repeated layers come together."""
     rows: dict[Any, list[Operator]] = {}
     for operator in plan._operators:
         application, strategy = operator.application, plan.strategies[operator.name]
         if strategy:
-            place = application.origin.file, application.origin.line, short_name(application.origin, "")
+            place = _place(operator.origin)
             rows.setdefault((application.name, application.operands, strategy, place), []).append(operator)
     return [(operators[0], len(operators)) for operators in rows.values()]
 
@@ -104,10 +109,10 @@ def headline(plan: Plan) -> str:
 def table(plan: Plan) -> str:
     operators = [
         [
-            short_name(operator.application.origin, operator.name.rpartition("/")[2])
+            short_name(operator.origin, operator.name.rpartition("/")[2])
             + (f" and {count - 1} more" if count > 1 else ""),
             str(plan.strategies[operator.name]),
-            format_line(operator.application.origin),
+            format_line(operator.origin),
         ]
         for operator, count in operator_rows(plan)
     ]

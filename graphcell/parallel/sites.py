@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from graphcell.ir.factors import Factors, aligned, unsplit
+from graphcell.ir.factors import Factors, aligned, split_shape, unsplit
 from graphcell.ir.graph import Graph, Node, trace
-from graphcell.ir.origin import UNKNOWN, Origin
+from graphcell.ir.origin import UNKNOWN, Origin, calling_line
 from graphcell.ir.primitive import Params, Primitive, at
 from graphcell.ir.primitives.control import cond, custom_vjp, while_
 from graphcell.ir.primitives.elementwise import convert, copy, stop_gradient
 from graphcell.ir.primitives.operators import Application, port
 from graphcell.ir.primitives.sources import iota
-from graphcell.ir.primitives.stacks import split_shape
 from graphcell.ir.primitives.views import broadcast, reshape
 from graphcell.ir.types import TensorType
 
@@ -95,6 +94,7 @@ class Network:
     """The sites of a graph. Those that no result needs are kept, since their strategies are checked too."""
 
     def __init__(self, graph: Graph, arguments: Iterable[int], updates: Mapping[int, int]) -> None:
+        self._caller = calling_line()
         self.sites: list[Site] = []
         self.accumulators: list[tuple[Site, range]] = []  # each carried junction, and its loop's sites
         self._roots: list[Site] = []
@@ -112,6 +112,11 @@ class Network:
         for site, flow in zip(self.outputs, self.main.outputs):
             site.inputs.append(flow)
         self._mark_live([*self.inputs, *self.outputs, *self._roots])
+
+    def located(self, origin: Origin) -> Origin:
+        """A net of graphcell's own layers has no line of the user's, but for the one that plans it."""
+        line = origin if origin.file else self._caller
+        return replace(origin, file=line.file, line=line.line, function=line.function)
 
     def live_sites(self) -> Iterator[Site]:
         return (site for site in self.sites if site.live)

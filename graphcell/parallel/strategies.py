@@ -66,7 +66,7 @@ def tensor_layout(counts: Sequence[int], type: TensorType, devices: int, what: s
 def _error(operator: Operator, problem: str, advice: str) -> RuntimeError:
     application = operator.application
     inside = f"\nThe operator is {operator.name}." if application.origin.cell_path else ""
-    return RuntimeError(f"{application.name} {problem}.\n  {application.origin}\n{advice}{inside}")
+    return RuntimeError(f"{application.name} {problem}.\n  {operator.origin}\n{advice}{inside}")
 
 
 def _type(operator: Operator, index: int) -> TensorType:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphcell.ir.origin import located
 from graphcell.ir.primitive import at, state
 from graphcell.ir.primitives.operators import Application, port, recording
 from graphcell.ir.values import Value
@@ -19,6 +18,8 @@ _WORKING_AXES: dict[str, Callable[[Any, Sequence[Any]], Any]] = {
     "L2Normalize": lambda operator, inputs: operator.axis,
     "GatherD": lambda operator, inputs: inputs[1],
 }
+# Without a strategy these only follow their target. An optimizer has thousands, so they leave no record.
+_STORES = ("Assign", "AssignAdd", "AssignSub")
 
 
 def is_recorded() -> bool:
@@ -28,12 +29,14 @@ def is_recorded() -> bool:
 
 def apply_recorded(operator: Any, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """`operator._apply`, with each tensor passing through a port on its way in and out."""
+    if operator.in_strategy is None and operator.name in _STORES:
+        return operator._apply(*inputs, **named)
     arguments = (*inputs, *named.values())
     tensors = shardable_tensors(arguments)
     working = _WORKING_AXES[operator.name](operator, arguments) if operator.name in _WORKING_AXES else ()
     application = Application(
         operator.name,
-        located(state.origin),
+        state.origin,
         tuple(tensor._value.type for tensor in tensors),
         scalars=sum(not shardable_tensors(argument) for argument in arguments),
         in_strategy=operator.in_strategy,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcell.ir.origin import located
 from graphcell.ir.primitive import state
 from graphcell.ir.primitives.operators import EVERY_DEVICE, Application
 from graphcell.tensor.applications import enter, is_recorded, shardable_tensors, with_tensors
@@ -36,7 +35,7 @@ class _Side(Primitive):
         strategy = tuple(row or (EVERY_DEVICE, *[1] * (ndim - 1)) for row, ndim in zip(rows, ranks))
         types = tuple(tensor._value.type for tensor in tensors)
         application = Application(
-            self.name, located(state.origin), types, in_strategy=strategy, boundary=self.boundary
+            self.name, state.origin, types, in_strategy=strategy, boundary=self.boundary
         )
         return with_tensors(data, enter(application, tensors))
 

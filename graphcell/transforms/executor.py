@@ -28,17 +28,19 @@ def require_supported_context() -> None:
     for key in ("pipeline_stages", "grad_accumulation_step"):
         if getattr(settings, key) != 1:
             raise RuntimeError(
-                f"{key}={getattr(settings, key)} is not supported: graphcell plans one whole step on all devices."
+                f"{key}={getattr(settings, key)} is not supported: a step runs once, on all devices."
             )
     if settings.group_ckpt_save_file:
         raise RuntimeError("group_ckpt_save_file is not supported. A plan's `collectives` list their groups.")
     if settings.dataset_strategy != "data_parallel" and not settings.is_automatic:
         raise RuntimeError(
-            f"{settings.parallel_mode} mode cannot use the dataset strategy {settings.dataset_strategy!r}. Use semi_auto_parallel or auto_parallel."
+            f"{settings.parallel_mode} mode cannot use the dataset strategy {settings.dataset_strategy!r}. "
+            "Use semi_auto_parallel or auto_parallel."
         )
     if settings.device_num % settings.optimizer_weight_shard_size:
         raise RuntimeError(
-            f"optimizer_weight_shard_size={settings.optimizer_weight_shard_size} must divide the {settings.device_num} devices."
+            f"optimizer_weight_shard_size={settings.optimizer_weight_shard_size} "
+            f"must divide the {settings.device_num} devices."
         )
 
 

@@ -6,7 +6,7 @@ import itertools
 import os
 from typing import Any
 
-from graphcell.backend.executable import compile_graph
+from graphcell.backend.placement import compile_for_places, takes_values
 from graphcell.context import _settings
 from graphcell.frontend.capture import Capture
 from graphcell.ir.graph import Graph
@@ -22,9 +22,11 @@ _saved = itertools.count()
 def build(capture: Capture) -> Any:
     """An executable for a captured graph. `capture.inputs` is empty for a graph that runs under a tape."""
     if (every_rank := simulated(capture)) is not None:
+        if takes_values(capture.graph):
+            raise NotImplementedError("A net for several devices runs only on the CPU, and not on a GPU.")
         return every_rank
     graph = _inspected(simplify(_inspected(capture.graph, "parsed")), "simplified")
-    return compile_graph(graph, capture.updates)
+    return compile_for_places(graph, capture.updates)
 
 
 def _inspected(graph: Graph, stage: str) -> Graph:

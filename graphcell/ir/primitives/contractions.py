@@ -154,14 +154,16 @@ def _conv_factors(x: Shape, w: Shape, geometry: ConvGeometry, order: str, reduce
     for name, size, taps, pads, stride in zip("hw", x[2:], w[2:], geometry.padding, geometry.strides):
         if taps > stride or any(pads) or size % stride or geometry.dilations != (1, 1):
             whole[name] = HALO
-    if geometry.groups > 1:
-        whole |= dict.fromkeys("co", "the channels of a grouped convolution")
+    if geometry.groups > 1:  # each device takes whole groups, and nothing is summed across them
+        names, reduced = {"x": "nghw", "w": "gcij", "y": "nghw"}, reduced.strip("co")
+        whole["c"] = "the channels of one group"
     *operands, result = [(names[tensor], {"x": x, "w": w, "y": y}[tensor]) for tensor in order]
     return named(
         [shape for _, shape in operands],
         [row for row, _ in operands],
         [result],
         whole=whole,
+        at_most={"g": geometry.groups} if geometry.groups > 1 else {},
         reduced=reduced,
         contraction=True,
         flops=2 * math.prod(y) * math.prod(w[1:]),

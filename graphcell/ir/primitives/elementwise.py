@@ -301,3 +301,7 @@ transfer: Primitive = Primitive(
     partials(lambda g, out, x, place: transfer(g, place=x.type.place)),
     factors=pointwise,
 )
+
+
+def moved_to(x: Value, place: Place) -> Value:
+    return x if x.type.place == place else transfer(x, place=place)

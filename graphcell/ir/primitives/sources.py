@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphcell.ir import dtypes
-from graphcell.ir.factors import Factors, aligned
+from graphcell.ir.factors import Factors, aligned, split_shape
 from graphcell.ir.places import CPU, Place
 from graphcell.ir.primitive import Primitive
 from graphcell.ir.primitives.typing_rules import INTEGER, require_alike, require_axes
@@ -31,7 +31,7 @@ def _iota(type: TensorType, axis: int) -> NDArray:
 
 
 def _factors(type: TensorType, **_: Any) -> Factors:
-    return aligned(type.shape, 0)
+    return aligned(split_shape(type), 0)
 
 
 # `value` is a Python number that the dtype holds exactly.

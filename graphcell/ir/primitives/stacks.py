@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from graphcell.ir import dtypes
-from graphcell.ir.factors import Factors, aligned, named
+from graphcell.ir.factors import Factors, aligned, named, split_shape
 from graphcell.ir.primitive import Cotangents, Primitive, Step
 from graphcell.ir.primitives.sources import zeros
 from graphcell.ir.primitives.typing_rules import require
-from graphcell.ir.types import Shape, StackDType, TensorType, stack_of
+from graphcell.ir.types import StackDType, TensorType, stack_of
 from graphcell.ir.values import NDArray, Value
 
 
@@ -30,11 +30,6 @@ class _Link:
 def element_of(stack: TensorType) -> TensorType:
     assert isinstance(stack.dtype, StackDType), f"{stack} is not a stack"
     return stack.dtype.element
-
-
-def split_shape(type: TensorType) -> Shape:
-    """The dimensions that sharding splits. A stack has those of its elements."""
-    return split_shape(type.dtype.element) if isinstance(type.dtype, StackDType) else type.shape
 
 
 def _push_type(stack: TensorType, x: TensorType) -> TensorType:

@@ -1,0 +1,150 @@
+import itertools
+import math
+import re
+
+import pytest
+
+import graphcell as gc
+from benchmarks import gpt
+from graphcell import nn, ops
+from graphcell.parallel import Cluster, plan
+from tests.parallel.networks import CNN, MLP, floats, integers, spec, strategies_of, training_step
+
+# Slow enough for small networks to be worth splitting.
+SLOW = Cluster(
+    devices_per_host=2,
+    flops=1e9,
+    intra_host_latency=1e-7,
+    intra_host_bandwidth=4e8,
+    inter_host_latency=1e-6,
+    inter_host_bandwidth=1e8,
+)
+
+
+def splits(count):
+    return [counts for counts in itertools.product((1, 2, 4), repeat=count) if math.prod(counts) <= 4]
+
+
+class Chain(nn.Cell):
+    def __init__(self, width, hidden, classes):
+        super().__init__()
+        self.first, self.second = (
+            nn.Dense(*sizes, has_bias=False) for sizes in [(width, hidden), (hidden, classes)]
+        )
+
+    def construct(self, x):
+        return self.second(self.first(x))
+
+
+def all_plans(sizes, batch):
+    net = Chain(*sizes)
+    step = gc.value_and_grad(net, None, net.trainable_params())
+    for (a, b, c), (d, e, f) in itertools.product(splits(3), repeat=2):
+        net.first.matmul.shard(((a, b), (c, b)))
+        net.second.matmul.shard(((d, e), (f, e)))
+        yield plan(step, spec(batch, sizes[0]), devices=4, mode="sharding_propagation", cluster=SLOW)
+
+
+@pytest.mark.parametrize(("sizes", "batch"), [((8, 8, 8), 512), ((64, 256, 8), 16), ((256, 16, 64), 64)])
+def test_auto_equals_brute_force(sizes, batch):
+    net = Chain(*sizes)
+    step = gc.value_and_grad(net, None, net.trainable_params())
+    every = list(all_plans(sizes, batch))
+    found = plan(step, spec(batch, sizes[0]), devices=4, cluster=SLOW)
+    assert found.step_time == pytest.approx(min(each.step_time for each in every), rel=1e-6)
+    limit = sorted(each.peak_memory for each in every)[3]
+    found = plan(step, spec(batch, sizes[0]), devices=4, cluster=SLOW, memory_limit=limit)
+    assert found.peak_memory <= limit
+    assert found.step_time <= min(each.step_time for each in every if each.peak_memory <= limit) * (1 + 1e-6)
+
+
+MODELS = {
+    "mlp": (lambda: MLP(256, 1024, 64), lambda: (spec(64, 256), spec(64, dtype=gc.int32))),
+    "cnn": (lambda: CNN(16, 8, 256), lambda: (spec(32, 2, 16, 16), spec(32, dtype=gc.int32))),
+    "transformer": (
+        lambda: gpt.GPT(2, 64, 4, 16, 128),
+        lambda: (spec(8, 16, dtype=gc.int32), spec(128, dtype=gc.int32)),
+    ),
+}
+
+
+@pytest.mark.parametrize("cluster", [SLOW, None], ids=["slow", "default"])
+@pytest.mark.parametrize("model", MODELS)
+def test_auto_is_never_slower_than_data_parallel_or_megatron(model, cluster):
+    build, inputs = MODELS[model]
+
+    def step_time(mode, megatron=None):
+        net = build()
+        if megatron:
+            net.shard_megatron(*megatron)
+        return plan(training_step(net), *inputs(), devices=4, mode=mode, cluster=cluster).step_time
+
+    others = [
+        step_time("data_parallel"),
+        *(step_time("semi_auto_parallel", grid) for grid in [(1, 4), (2, 2)]),
+    ]
+    assert step_time("auto_parallel") <= min(others)
+
+
+def test_auto_turns_to_model_parallelism_when_the_weights_do_not_fit():
+    step, inputs = training_step(MLP(256, 256, 256)), (spec(512, 256), spec(512, dtype=gc.int32))
+    free = plan(step, *inputs, devices=4, cluster="cpu")
+    assert strategies_of(free, "MatMul") == [((4, 1), (1, 1))] * 2
+    limit = 3 * 2 * 256 * 256 * 4  # the weights and Adam's state, with no room for anything else
+    tight = plan(step, *inputs, devices=4, cluster="cpu", memory_limit=limit)
+    assert tight.peak_memory <= limit < free.peak_memory
+    assert all(math.prod(weight) > 1 for _, weight in strategies_of(tight, "MatMul"))
+    assert tight.step_time > free.step_time
+
+
+def test_when_nothing_fits_the_error_names_a_limit_that_does():
+    step, inputs = training_step(MLP(64, 64, 64)), (floats(8, 64), integers(8, below=64))
+    with pytest.raises(RuntimeError, match="does not fit in 1000 B") as error:
+        plan(step, *inputs, devices=4, memory_limit=1000)
+    needed = int(re.search(r"\((\d+) bytes\)", str(error.value))[1])
+    found = plan(step, *inputs, devices=4, memory_limit=needed)
+    assert found.peak_memory <= needed
+    assert found.verify() < 1e-9
+
+
+def test_a_limit_is_enforced_in_the_other_modes_too():
+    with pytest.raises(RuntimeError, match="the data_parallel plan needs"):
+        plan(MLP(), spec(8, 16), mode="data_parallel", cluster=Cluster(memory=100))
+
+
+def test_auto_keeps_given_strategies_however_slow():
+    net = MLP(16, 24)
+    net.first.matmul.shard(((1, 2), (3, 2)))
+    found = plan(net, floats(6, 16), devices=6)
+    assert found.parameter_memory["first.weight"] == 16 * 24 * 4 / 6
+    assert found.verify() < 1e-12
+
+
+def test_repeated_layers_share_their_strategies_and_stay_unallocated():
+    net = gpt.GPT(5, 4096, 32, 512, 8192)
+    inputs = spec(32, 512, dtype=gc.int32), spec(32 * 512, dtype=gc.int32)
+    found = plan(gpt.training_step(net), *inputs, devices=32)
+    matmuls = strategies_of(found, "MatMul")
+    assert matmuls[6:12] == matmuls[12:18] == matmuls[18:24]
+    net.shard_megatron(4, 8)
+    assert (
+        found.step_time
+        <= plan(gpt.training_step(net), *inputs, devices=32, mode="semi_auto_parallel").step_time
+    )
+    assert all(weight._value.make is not None for weight in net.get_parameters())
+
+
+def test_auto_shards_the_optimizer_only_when_allowed():
+    step, inputs = training_step(MLP(256, 256, 256)), (spec(512, 256), spec(512, dtype=gc.int32))
+    held = [
+        plan(step, *inputs, devices=4, cluster="cpu", enable_parallel_optimizer=on).parameter_memory[
+            "first.weight"
+        ]
+        for on in (False, True)
+    ]
+    assert held == [256 * 256 * 4, 256 * 256]
+
+
+def test_one_device_needs_no_collectives():
+    found = plan(ops.MatMul(), floats(3, 5), floats(5, 2), devices=1)
+    assert (found.collectives, found.verify()) == ([], 0)
