@@ -14,10 +14,11 @@ from graphcell.frontend.layouts import Join, Leaf, Leaves, Path
 from graphcell.frontend.numbers import FLAG, require
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import DEAD, OneOf, Overlay
-from graphcell.ir.graph import Builder, open_region
+from graphcell.ir.graph import Builder, Graph, open_region
 from graphcell.ir.primitive import at, state
 from graphcell.ir.primitives import control
-from graphcell.ir.primitives.elementwise import eq
+from graphcell.ir.primitives.effects import log
+from graphcell.ir.primitives.elementwise import eq, moved_to
 from graphcell.ir.primitives.sources import filled, zeros
 from graphcell.ir.values import Value, Var
 
@@ -89,7 +90,8 @@ def _store_all(slots: Sequence[_Slot], values: Sequence[Any]) -> None:
 
 
 def _values(leaves: Leaves, types: Sequence[Any]) -> list[Value]:
-    return [zeros(type_) if leaf is None else leaf.value for leaf, type_ in zip(leaves, types, strict=True)]
+    pairs = zip(leaves, types, strict=True)  # a number that a GPU computed joins one that has no place
+    return [zeros(type_) if leaf is None else moved_to(leaf.value, type_.place) for leaf, type_ in pairs]
 
 
 def _run_path(trace: Trace, builder: Builder, run: Callable[[], Any]) -> tuple[Path, Any] | Raised:
@@ -213,8 +215,11 @@ def repeat(trace: Trace, go: Value, body: Callable[[], Value], trips: int | None
         return join.flatten(layout, path, tuple(slot.on(path) for slot in slots))
 
     with builder.active():
-        carried = [end[1], *_values(_renumbered(trace, flatten(paths[-1]), token), layout.types)]
-    initial = [go, *_values(flatten(paths[0]), layout.types)]
+        carried = [
+            moved_to(end[1], FLAG.place),
+            *_values(_renumbered(trace, flatten(paths[-1]), token), layout.types),
+        ]
+    initial = [moved_to(go, FLAG.place), *_values(flatten(paths[0]), layout.types)]
     test = open_region(lambda go, *_: [go], [value.type for value in initial])
     final = control.close_loop(initial, test, (builder, carried), trips)
     _store_all(slots, join.build(layout, iter(final[1:])))
@@ -228,12 +233,13 @@ def _renumbered(trace: Trace, leaves: Leaves, first: int) -> Leaves:
 
 def sealed(trace: Trace, run: Callable[[], Any], what: str, quiet: bool = False) -> Any:
     """`run()`, which may never happen, and so must change nothing, nor if `quiet` print or raise."""
-    before, logs = Heap(trace), trace.logs
+    before, start = Heap(trace), len(trace.builder.nodes)
     problem = Unsupported(f"{what} has side effects, and compiled code cannot tell whether it runs")
     try:
         result = run()
     except Raised as raised:
         raise (problem if quiet else raised) from None
-    if not before.is_unchanged() or (quiet and trace.logs != logs):
+    added = Graph((), tuple(trace.builder.nodes[start:]), ())
+    if not before.is_unchanged() or (quiet and any(node.primitive is log for node in added.walk())):
         raise problem
     return result

@@ -6,11 +6,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphcell.backend.placement import GPU_RULES
 from graphcell.ir.autodiff import Tape, active_tapes, pull_back
 from graphcell.ir.graph import Graph, replay, trace
 from graphcell.ir.primitive import Cotangents, Primitive, Step
 from graphcell.ir.primitives.elementwise import stop_gradient
-from graphcell.ir.values import Value
+from graphcell.ir.values import Array, Value
 
 Compile = Callable[[Graph], Any]
 
@@ -74,4 +75,10 @@ def _run(*arrays: Any, callee: TapedGraph) -> Any:
     return callee.executable.run(*[array if array.flags.carray else array.copy() for array in arrays])
 
 
+def _run_on_gpu(*values: Array, callee: TapedGraph) -> list[Value]:
+    results = zip(callee.executable.run(*values), callee.graph.output_types)
+    return [result if isinstance(result, Array) else Array(result, type_) for result, type_ in results]
+
+
 _call = Primitive("call", lambda *types, callee: callee.graph.output_types, _run, _gradient, multiple=True)
+GPU_RULES[_call] = _run_on_gpu

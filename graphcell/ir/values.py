@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from graphcell.ir import dtypes
 from graphcell.ir.dtypes import DType
+from graphcell.ir.places import is_gpu
 from graphcell.ir.types import Shape, TensorType
 
 NDArray = np.ndarray[Any, Any]
@@ -90,10 +91,15 @@ class Var(Value):
         return f"Var({self.type})"
 
 
-class Array(Value):
-    """A value with contents."""
+class DeviceStorage(Protocol):
+    def read(self, type: TensorType) -> NDArray: ...
+    def copy(self) -> DeviceStorage: ...
 
-    __slots__ = ("data", "pins")
+
+class Array(Value):
+    """A value with contents. It changes class when they move, so its subclasses add no slots."""
+
+    __slots__ = ("data", "make", "pins", "shared", "storage")
     data: NDArray
 
     def __init__(self, data: NDArray, type: TensorType | None = None) -> None:
@@ -101,19 +107,50 @@ class Array(Value):
         self.type = type or TensorType(dtypes.from_numpy(data.dtype), data.shape)
         self.boxed = False
         self.pins = 0  # how many tapes need these contents to stay as they are
+        self.shared = False  # NumPy sees `data`, so a device may only have copies
+
+    def move_to_device(self, storage: DeviceStorage) -> None:
+        self.storage: Any = storage
+        self.__class__ = DeviceArray
+        _DATA.__set__(self, None)
+
+    def move_to_host(self, data: NDArray) -> None:
+        self.__class__ = Array
+        self.data, self.storage = data, None
 
     def __repr__(self) -> str:
         return f"Array({self.type})"
 
 
+_DATA = vars(Array)["data"]
+
+
+class DeviceArray(Array):
+    """An `Array` whose contents a device has. Its `data` is a copy, unless its place lets it come back."""
+
+    __slots__ = ()
+
+    def __init__(self, storage: DeviceStorage, type: TensorType) -> None:
+        self.storage, self.type = storage, type
+        self.boxed = self.shared = False
+        self.pins = 0
+
+    @property
+    def data(self) -> NDArray:  # type: ignore[override]
+        data = self.storage.read(self.type)
+        if not is_gpu(self.type.place):
+            self.move_to_host(data)
+        return data
+
+
 class LazyArray(Array):
     """An `Array` whose contents are made when they are first read."""
 
-    __slots__ = ("make",)
+    __slots__ = ()
 
     def __init__(self, make: Callable[[], NDArray], type: TensorType) -> None:
         self.type = type
-        self.boxed = False
+        self.boxed = self.shared = False
         self.pins = 0
         self.make: Callable[[], NDArray] | None = make  # None once filled
 

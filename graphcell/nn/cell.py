@@ -9,6 +9,7 @@ from typing import Any, Self
 from graphcell.frontend import source
 from graphcell.frontend.protocol import Scoped, is_taking_gradient
 from graphcell.nn.parallel_cell import ParallelCell
+from graphcell.tensor.devices import to_place
 from graphcell.tensor.parameter import UNNAMED, Parameter, ParameterTuple
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.compiled import Compilable
@@ -165,6 +166,14 @@ class Cell(Compilable, Scoped, ParallelCell):
         """Fill now the Parameters that would be filled on first use."""
         for parameter in self.get_parameters():
             parameter.init_data()
+
+    def to(self, device: Any) -> Self:
+        """Move every Parameter, in place, to "cpu", "gpu", "gpu:1" or a Place."""
+        place = to_place(device)
+        for parameter in self.get_parameters():
+            if (there := parameter._to(place)) is not parameter:
+                parameter._value, parameter._exposed = there._value, False
+        return self
 
     # ---------------------------------------------------------------- flags
 

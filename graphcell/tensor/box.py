@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 from graphcell.ir.autodiff import active_tapes
 from graphcell.ir.origin import calling_line
 from graphcell.ir.primitive import contents
-from graphcell.ir.primitives.elementwise import copy
-from graphcell.ir.values import Array, LazyArray, NDArray, Value
+from graphcell.ir.primitives.elementwise import copy, moved_to
+from graphcell.ir.values import Array, NDArray, Value
 
 
 class Box:
@@ -33,17 +33,24 @@ class Box:
     def _write(self, value: Value) -> None:
         """Replace the contents with a value of the same type. Every in-place operation ends here."""
         old = self._value
-        assert value.type is old.type, f"cannot write {value.type} into {old.type}"
+        if value.type is not old.type:
+            value = moved_to(value, old.type.place)
+            assert value.type is old.type, f"cannot write {value.type} into {old.type}"
         new = _claim(value)
         if self._exposed and isinstance(old, Array) and isinstance(new, Array):
             storage = old.data
             if old.pins:
                 old.data = storage.copy()
             storage[...] = new.data
-            new.data = storage
+            new.move_to_host(storage)
+            new.shared = True
         self._value = new
         if tracing.after_write is not None:
             tracing.after_write(self)
+
+    def _expose(self) -> None:
+        assert isinstance(self._value, Array)
+        self._exposed = self._value.shared = True
 
     def _contents(self, differentiable: bool = True) -> NDArray:
         """The storage itself, for Python to read. Raises `NotConcreteError` on a traced box.
@@ -61,7 +68,7 @@ class Box:
 def _claim(value: Value) -> Value:
     if value.boxed:
         value = copy(value)
-    if type(value) is not LazyArray and isinstance(value, Array) and not value.data.flags.carray:
+    if type(value) is Array and not value.data.flags.carray:
         value.data = value.data.copy()
     value.boxed = True
     return value

@@ -1,4 +1,4 @@
-"""The public places, and the meaning of `Tensor.to`'s arguments."""
+"""The public places, eager mode on each of them, and the meaning of `Tensor.to`'s arguments."""
 
 from __future__ import annotations
 
@@ -6,11 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphcell.context import _gpu_checks, _settings
 from graphcell.ir import dtypes
+from graphcell.ir.autodiff import active_tapes
 from graphcell.ir.dtypes import DType
-from graphcell.ir.places import CPU, Place
+from graphcell.ir.places import CPU, HOST, Place, resolved
+from graphcell.ir.primitive import Eager, Params, Primitive, set_default_interpreter
 from graphcell.ir.primitives.elementwise import transfer
-from graphcell.ir.values import Value
+from graphcell.ir.types import TensorType
+from graphcell.ir.values import Array, DeviceArray, Value
 from graphcell.tensor.arguments import is_numpy_dtype, kind_of, to_flag, to_int
 from graphcell.tensor.box import Box
 
@@ -32,7 +36,11 @@ class CUDAPinnedPlace(Place):
 
 def why_unusable(place: Place) -> str | None:
     """What keeps tensors from living in `place`, or None if nothing does."""
-    return None if place == CPU else "graphcell has no GPU back end"
+    if place == CPU:
+        return None
+    from graphcell.backend.cuda.driver import why_no_gpu  # programs without a GPU never load that back end
+
+    return why_no_gpu(place.index)
 
 
 def is_compiled_with_cuda() -> bool:
@@ -40,12 +48,52 @@ def is_compiled_with_cuda() -> bool:
     return why_unusable(CUDAPlace(0)) is None
 
 
-def moved(x: Value, place: Place) -> Value:
-    if place == x.type.place:
-        return x
+def _require_usable(place: Place) -> None:
     if reason := why_unusable(place):
         raise RuntimeError(f"A tensor cannot be put in {place}: {reason}. Use 'cpu'.")
-    return transfer(x, place=place)
+
+
+def moved(x: Value, place: Place, blocking: bool = True) -> Value:
+    """`x` itself if it is there already. Unless `blocking`, the copy may only have been queued."""
+    if place == resolved(x.type.place):
+        return x
+    _require_usable(place)
+    result = transfer(x, place=HOST if place == CPU else place)
+    if blocking and isinstance(result, Array):
+        from graphcell.backend.cuda.arrays import wait_for
+
+        wait_for(place if place.kind == "gpu" else resolved(x.type.place))
+    return result
+
+
+def settle(x: Value) -> None:
+    """`x` was asked to be where it happens to be. If it had no place, it now stops following others."""
+    if x.type.place == CPU and isinstance(x, Array) and not active_tapes() and is_compiled_with_cuda():
+        place = resolved(CPU)
+        if place == CPU and isinstance(x, DeviceArray):
+            x.move_to_host(x.data)
+        if place == CPU or not x.shared:
+            x.type = TensorType(x.dtype, x.shape, HOST if place == CPU else place)
+
+
+class _EagerAnywhere(Eager):
+    def apply(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Sequence[Value]:
+        if _settings.device_target == "CPU" and not _names_a_place(operands, params):
+            return Eager.apply(self, primitive, operands, params)
+        from graphcell.backend.cuda.eager import evaluate
+
+        return evaluate(primitive, operands, params)
+
+
+def _names_a_place(operands: Sequence[Value], params: Params) -> bool:
+    for operand in operands:
+        if operand.type.place.kind != "cpu":
+            return True
+    return "place" in params or ("type" in params and params["type"].place.kind != "cpu")
+
+
+set_default_interpreter(_EagerAnywhere())
+_gpu_checks.append(lambda index: _require_usable(CUDAPlace(index)))
 
 
 def to_place(device: Any) -> Place:
@@ -82,7 +130,7 @@ def bind_to_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[A
     if len(args) > len(form) or not _is_well_typed(given):
         raise ValueError(_NO_MATCH)
     if "other" in given:
-        given.update(device=given["other"]._value.type.place, dtype=given["other"]._value.dtype)
+        given.update(device=resolved(given["other"]._value.type.place), dtype=given["other"]._value.dtype)
     if "non_blocking" in given:
         blocking = not to_flag(given["non_blocking"], "non_blocking")
         if bool(given.setdefault("blocking", blocking)) != blocking:

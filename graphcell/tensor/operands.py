@@ -13,7 +13,7 @@ import numpy as np
 from graphcell.ir import dtypes
 from graphcell.ir.dtypes import DType
 from graphcell.ir.places import CPU, Place
-from graphcell.ir.primitive import EAGER, state
+from graphcell.ir.primitive import Eager, state
 from graphcell.ir.primitives.elementwise import cast, convert_array, copy
 from graphcell.ir.primitives.sources import filled, literal
 from graphcell.ir.primitives.views import broadcast_to, concat, reshaped
@@ -45,7 +45,7 @@ def value_of(data: Any, dtype: DType | None = None, place: Place = CPU) -> Value
 
 def duplicate(value: Value) -> Value:
     """`value` for a second tensor to hold. Contents that were not made yet stay unmade."""
-    if isinstance(value, LazyArray) and value.make is not None and state.interpreter is EAGER:
+    if isinstance(value, LazyArray) and value.make is not None and isinstance(state.interpreter, Eager):
         return LazyArray(value.make, value.type)
     return copy(value) if value.boxed else value
 

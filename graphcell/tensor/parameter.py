@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Self
 
+from graphcell.ir.primitives.elementwise import moved_to
 from graphcell.ir.values import NDArray
 from graphcell.tensor.arguments import kind_of, to_flag
 from graphcell.tensor.errors import reported
@@ -68,7 +69,8 @@ class Parameter(Tensor):
     def clone(self, init: Any = "same") -> Self:
         """A Parameter like this one, with the same contents or with those of the initializer `init`."""
         same = isinstance(init, str) and init == "same"
-        twin = self._wrap(duplicate(self._value) if same else initial_value(init, self.shape, self.dtype))
+        value = duplicate(self._value) if same else initial_value(init, self.shape, self.dtype)
+        twin = self._wrap(moved_to(value, self._value.type.place))
         vars(twin).update(self._attributes())
         return twin
 

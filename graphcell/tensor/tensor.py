@@ -12,12 +12,12 @@ import numpy as np
 
 from graphcell.ir import dtypes
 from graphcell.ir.dtypes import DType
-from graphcell.ir.places import Place
+from graphcell.ir.places import Place, is_gpu, resolved
 from graphcell.ir.primitive import state
 from graphcell.ir.primitives.elementwise import cast, conjugate
 from graphcell.ir.primitives.views import reshaped
 from graphcell.ir.types import Shape
-from graphcell.ir.values import Array, NDArray, NotConcreteError, Value
+from graphcell.ir.values import Array, DeviceArray, NDArray, NotConcreteError, Value
 from graphcell.tensor import arithmetic, devices, indexing, reducing, shaping
 from graphcell.tensor.arguments import kind_of, to_dtype, to_flag
 from graphcell.tensor.box import Box
@@ -84,7 +84,7 @@ class Tensor(Box):
         if state.interpreter.symbolic:
             raise NotConcreteError("Tensor.from_numpy shares memory with Python; Tensor(array) copies it")
         tensor = Tensor._wrap(Array(array.view(np.ndarray)))
-        tensor._exposed = True
+        tensor._expose()
         return tensor
 
     # ---------------------------------------------------------------- properties
@@ -99,7 +99,7 @@ class Tensor(Box):
 
     @property
     def place(self) -> Place:
-        return self._value.type.place
+        return resolved(self._value.type.place)
 
     @property
     def ndim(self) -> int:
@@ -139,9 +139,11 @@ class Tensor(Box):
     # ---------------------------------------------------------------- to Python and NumPy
 
     def asnumpy(self) -> NDArray:
-        """An array that shares this tensor's memory."""
+        """An array that shares this tensor's memory, or a copy if that is on a GPU."""
         storage = self._contents()
-        self._exposed = True
+        if is_gpu(self._value.type.place) and not self._exposed:
+            return storage if isinstance(self._value, DeviceArray) else storage.copy()
+        self._expose()
         return storage.view()  # so that setting its shape or flags leaves the tensor alone
 
     def numpy(self) -> NDArray:
@@ -251,13 +253,14 @@ class Tensor(Box):
     def _to(self, device: Any = None, dtype: Any = None, blocking: Any = None, copy: bool = False) -> Tensor:
         """`to` without overloads. A transfer has always finished when its result is read."""
         place = self.place if device is None else devices.to_place(device)
-        if blocking is not None:
-            to_flag(blocking, "blocking")
-        value = devices.moved(cast(self._value, self.dtype if dtype is None else to_dtype(dtype)), place)
-        if value is self._value and not copy:
-            return self
-        result = Tensor._wrap(value)
-        result._stop_gradient = self._stop_gradient
+        blocking = blocking is None or to_flag(blocking, "blocking")
+        converted = cast(self._value, self.dtype if dtype is None else to_dtype(dtype))
+        value, result = devices.moved(converted, place, blocking), self
+        if value is not self._value or copy:
+            result = Tensor._wrap(value)
+            result._stop_gradient = self._stop_gradient
+        if device is not None:
+            devices.settle(result._value)
         return result
 
     # ---------------------------------------------------------------- indexing
@@ -286,7 +289,7 @@ class Tensor(Box):
 
     @reported("Item assignment")
     def __setitem__(self, index: Any, value: Any) -> None:
-        index, update = indexing.parse(index), value_of(value, self.dtype, self.place)
+        index, update = indexing.parse(index), value_of(value, self.dtype)
         # All are computed before any is written, because the update or the index may be one of them.
         for tensor, new in list(self._changes(lambda old: indexing.written(old, index, update))):
             tensor._write(new)

@@ -32,6 +32,9 @@ class Pointwise(Kernel):
     def axes(self) -> tuple[Axis, ...]:
         return self.over
 
+    def may_overwrite(self, read: Buffer, written: Buffer) -> bool:
+        return Loops(self.over[0], self.over[-1], (Stage(self.stores),)).may_overwrite(read, written)
+
 
 class UnorderedScatter(Scatter):
     """Its updates may be made in any order, or at once."""
@@ -112,10 +115,12 @@ def _for_library(kernel: Contraction, is_half: bool, library_takes: Callable[[Ge
     if gemm is None or not library_takes(gemm):
         return [kernel]
     product = kernel.product
-    is_bare = len(kernel.stores) == 1
+    is_bare = [store.index for store in kernel.stores] == [product.index]
     target = kernel.stores[0].buffer if is_bare else product.buffer
     own = Load(Buffer(product.dtype, product.buffer.size), product.index)
     only_store = Stage((Store(target, product.index, own),))
-    bare = LibraryProduct(*kernel.axes, kernel.left, right, own, only_store, frozenset({own.buffer}), gemm)
+    bare = LibraryProduct(
+        batch, row, column, depth, kernel.left, right, own, only_store, frozenset({own.buffer}), gemm
+    )
     after = Pointwise((batch, row, column), kernel.stores, kernel.private - {product.buffer})
     return [*before, bare] if is_bare else [*before, bare, after]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from graphcell.backend.arena import plan_memory
-from graphcell.backend.cpu import jit
 from graphcell.backend.cuda import arrays
 from graphcell.backend.cuda.adaptation import LibraryProduct, adapt
 from graphcell.backend.cuda.cublas import Gemm, cublas, describe
@@ -45,6 +45,7 @@ class _Compiled:
 
 
 _compiled: Recent[_Compiled] = Recent(64 << 20)  # bytes, roughly
+_lock = threading.RLock()  # not LLVM's, which a thread that holds a device may wait for
 
 
 def compile_for_gpu(graph: Graph, updates: Mapping[int, int], gpu: Device) -> Executable:
@@ -52,7 +53,7 @@ def compile_for_gpu(graph: Graph, updates: Mapping[int, int], gpu: Device) -> Ex
     require_valid(graph, updates)
     graph = expand(graph)
     nodes, key = list(graph.walk()), (fingerprint(graph), frozenset(updates.items()), gpu)
-    with jit.lock:
+    with _lock:
         compiled = _compiled.get(key)
         if compiled is None:
             require_addressable(graph)

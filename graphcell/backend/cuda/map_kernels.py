@@ -68,7 +68,5 @@ def _combine_atomically(point: Point, kernel: Scatter) -> None:
     for k, part in enumerate(parts):
         index = store.index.substitute(point.bindings) * len(parts) + k
         address = point.address(point.body.pointers[store.buffer], index).address
-        function.impure(
-            part.type,
-            f'atomicrmw {operation} {address}, {part} syncscope("device") monotonic, align {part.type.bits // 8}',
-        )
+        manner = f'syncscope("device") monotonic, align {part.type.bits // 8}'
+        function.impure(part.type, f"atomicrmw {operation} {address}, {part} {manner}")

@@ -17,7 +17,7 @@ from graphcell.backend.llvm.numbers import Number
 from graphcell.backend.llvm.pointers import Pointer
 from graphcell.backend.llvm.types import BOOL, U8, Type
 from graphcell.backend.llvm.values import Value
-from graphcell.backend.loops.expressions import Buffer, loads
+from graphcell.backend.loops.expressions import Buffer, Load, loads
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Loops, Stage, Store, identity
 
@@ -40,7 +40,8 @@ class _Layout:
 def _choose_layout(kernel: Loops) -> _Layout:
     outer, inner = kernel.outer.extent, kernel.inner.extent
     is_scan = any(store.running for store in kernel.stores)
-    accesses = [access for access in (*kernel.loads, *kernel.stores) if access.buffer not in kernel.private]
+    every: list[Load | Store] = [*kernel.loads, *kernel.stores]
+    accesses = [access for access in every if access.buffer not in kernel.private]
     if outer > 1 and not is_closer_along(kernel.inner, kernel.outer, accesses):
         group = 1 if is_scan or outer >= _ENOUGH_ROWS else min(power_of_two_above(-(-inner // 8)), 8)
         rows = max(min(power_of_two_above(outer), max(_THREADS // group, WARP)), WARP // group)

@@ -36,6 +36,7 @@ class GpuKernel(KernelBody):
     def __init__(self, name: str, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
         buffers = [*reads, *writes]
         function = Function(name, [_GLOBAL] * len(buffers))
+        function.converts_halves = True
         pointers = {
             buffer: Pointer(address, numbers.memory_type(buffer.dtype), invariant=buffer in reads)
             for buffer, address in zip(buffers, function.arguments)
@@ -171,7 +172,7 @@ def lanes_along(
         return is_uniform(access.index) or (is_whole and access.buffer.dtype.kind != "complex")
 
     exprs = walk(roots)
-    accesses = [*[expr for expr in exprs if isinstance(expr, Load)], *stores]
+    accesses: list[Load | Store] = [*[expr for expr in exprs if isinstance(expr, Load)], *stores]
     return (
         lanes if not any(isinstance(expr, Guard) for expr in exprs) and all(map(fits, accesses)) else SCALAR
     )

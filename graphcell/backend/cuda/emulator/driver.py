@@ -87,7 +87,7 @@ def _call(method: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
 
 
 def _host_bytes(address: int, nbytes: int) -> NDArray:
-    return np.frombuffer((ctypes.c_uint8 * nbytes).from_address(address), np.uint8)
+    return np.asarray((ctypes.c_uint8 * nbytes).from_address(address))
 
 
 class EmulatedDriver:

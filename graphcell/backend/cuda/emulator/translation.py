@@ -82,7 +82,7 @@ def translate(image: bytes) -> dict[str, HostKernel]:
     lines = image.decode().splitlines()
     source = "\n".join(line.removeprefix(IR_PREFIX) for line in lines if line.startswith(IR_PREFIX))
     shared = {name: int(size) for name, size in _SHARED.findall(source)}
-    kernels = [_Translation(*match.groups(), shared) for match in _KERNEL.finditer(source)]  # type: ignore[call-arg]
+    kernels = [_Translation(match, shared) for match in _KERNEL.finditer(source)]
     suspends = any(kernel.suspends for kernel in kernels)
     text = [
         _HELPERS + _COROUTINES * suspends,
@@ -112,9 +112,8 @@ def translate(image: bytes) -> dict[str, HostKernel]:
 
 
 class _Translation:
-    def __init__(
-        self, name: str, parameters: str, most_threads: str, body: str, shared: dict[str, int]
-    ) -> None:
+    def __init__(self, kernel: re.Match[str], shared: dict[str, int]) -> None:
+        name, parameters, most_threads, body = kernel.groups()
         self.name, self.most_threads, self.lines = name, most_threads, body.splitlines()
         self.parameters = _PARAMETER.findall(parameters)
         self.shared = {array: size for array, size in shared.items() if array.startswith(f"@{name}_")}

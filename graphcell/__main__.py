@@ -1,0 +1,86 @@
+"""`python -m graphcell info` says what this machine offers, and tests each device briefly."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import sys
+
+import numpy as np
+
+import graphcell as gc
+from graphcell.backend.cpu.target import host_target
+from graphcell.backend.cuda.cublas import cublas
+from graphcell.backend.cuda.device import device
+from graphcell.backend.cuda.driver import driver, why_no_gpu
+from graphcell.tensor.operators import Softmax
+
+_PACKAGES = ("numpy", "llvmlite", "cuda-bindings", "highspy", "mpi4py", "torch")
+_VECTOR_FEATURES = ("sse", "avx", "fma", "f16c", "neon", "sve")
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _layer(x: gc.Tensor, w: gc.Tensor) -> gc.Tensor:
+    return Softmax()((x @ w).tanh()).square().sum()
+
+
+def _self_test(place: str) -> bool:
+    """A product, a row kernel and a reduction, and their gradients, against NumPy on the host."""
+    arrays = np.random.default_rng(0).standard_normal((2, 96, 96), np.float32) / 4
+    differentiated = gc.value_and_grad(_layer, 1)
+    try:
+        gc.set_context(mode=gc.PYNATIVE_MODE)
+        expected = differentiated(*map(gc.Tensor, arrays))
+        found = gc.jit(differentiated, strict=True)(*[gc.Tensor(array).to(place) for array in arrays])
+        for result, wanted in zip(found, expected, strict=True):
+            np.testing.assert_allclose(result.asnumpy(), wanted.asnumpy(), rtol=1e-3, atol=1e-6)
+    except Exception as error:
+        print(f"  self-test FAILED: {type(error).__name__}: {str(error).strip()}")
+        return False
+    print("  self-test passed")
+    return True
+
+
+def _describe_gpu(index: int) -> str:
+    try:
+        gpu = device(index)
+    except RuntimeError as error:
+        return str(error)
+    return (
+        f"{gpu.name}, compute capability {gpu.capability[0]}.{gpu.capability[1]}, "
+        f"{gpu.total_bytes / 2**30:.0f} GiB, {'with' if cublas(gpu) else 'without'} cuBLAS"
+    )
+
+
+def info() -> int:
+    print(f"graphcell {_version('graphcell')} on Python {sys.version.split()[0]}")
+    for package in _PACKAGES:
+        print(f"  {package}: {_version(package)}")
+    target = host_target()
+    print(f"CPU: {target.cpu}, {target.threads} thread(s), {8 * target.vector_bytes}-bit vectors")
+    print("  features:", *sorted(name for name in target.features if name.startswith(_VECTOR_FEATURES)))
+    passed = [_self_test("cpu")]
+    if reason := why_no_gpu(0):
+        print(f"GPU: none, because {reason}")
+    for index in range(0 if reason else driver().cuDeviceGetCount()):
+        print(f"GPU {index}: {_describe_gpu(index)}")
+        passed.append(_self_test(f"gpu:{index}"))
+    return 0 if all(passed) else 1
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m graphcell")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="list the devices and optional parts found, and test each device")
+    parser.parse_args()
+    return info()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
