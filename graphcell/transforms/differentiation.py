@@ -14,7 +14,7 @@ from graphcell.ir.graph import close, open_region
 from graphcell.ir.origin import Origin, calling_line
 from graphcell.ir.primitive import state
 from graphcell.ir.primitives.control import custom_vjp
-from graphcell.ir.primitives.elementwise import cast, copy, stop_gradient
+from graphcell.ir.primitives.elementwise import cast, copy, eq, ne, select, stop_gradient
 from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.primitives.views import broadcast_to, reshaped
 from graphcell.ir.values import Value, Var
@@ -67,7 +67,7 @@ def differentiate(
         gradients.depth -= 1
         for tensor, stand_in, start in zip(inputs, stand_ins, starts):
             if stand_in._value is not start:
-                tensor._write(stand_in._value)
+                tensor._write(_with_changes(tensor._value, start, stand_in._value))
     try:
         values = [output._value for output in outputs]
         _warn_of_escapes(tape, values)
@@ -76,6 +76,11 @@ def differentiate(
         tape.release()
     results = [Tensor._wrap(full_like(x, 0) if g is None else g) for x, g in zip([*starts, *watched], found)]
     return payload, results[: len(inputs)], results[len(inputs) :]
+
+
+def _with_changes(present: Value, before: Value, after: Value) -> Value:
+    """The elements that were written to a stand-in, over those written to its tensor under another name."""
+    return select(eq(before, after) | (ne(before, before) & ne(after, after)), present, after)
 
 
 def _seeds(outputs: Sequence[Value], seeds: Tensors | None) -> list[Value | None]:

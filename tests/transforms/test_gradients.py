@@ -81,6 +81,19 @@ def test_one_tensor_in_two_roles_gets_two_gradients():
     assert_same(gc.grad(lambda a, b: a * b * b * x, (0, 1))(x, x), (f32(27), f32(54)))
 
 
+def test_writes_to_an_argument_and_to_its_alias_both_reach_the_caller():
+    def function(x, alias):
+        alias[0] = 5
+        if x[1] > 0:
+            x[1] = 6
+        return x
+
+    for second, want in ((1, [5, 6]), (-1, [5, -1])):
+        x = f32([0, second])
+        gc.grad(function)(x, x)
+        assert x.tolist() == want
+
+
 def test_stop_gradient_holds_at_every_order():
     first = gc.grad(lambda x: x * x * ops.stop_gradient(x))
     assert (first(f32(3)), gc.grad(first)(f32(3))) == (18, 6)
