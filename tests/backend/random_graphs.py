@@ -8,8 +8,8 @@ import numpy as np
 
 from graphcell.ir import dtypes
 from graphcell.ir.graph import open_region
+from graphcell.ir.primitives import effects, indexing, sources
 from graphcell.ir.primitives import elementwise as e
-from graphcell.ir.primitives import indexing, sources
 from graphcell.ir.primitives import reductions as r
 from graphcell.ir.primitives import views as v
 from graphcell.ir.primitives.contractions import ConvGeometry, conv, conv_input_grad, conv_weight_grad, matmul
@@ -64,6 +64,8 @@ class RandomProgram:
         ]
         for _ in range(steps):
             x = self.random.choice(values[-3:] if self.random.random() < 0.7 else values)
+            if self.random.random() < 0.05:
+                effects.check(x < 100, error=ValueError, message="always holds")
             if depth < 2 and self.random.random() < 0.08:
                 values += self.control(x, values, depth + 1)
             else:

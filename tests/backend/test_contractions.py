@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from graphcell.backend.lowering import winograd
 from graphcell.ir import dtypes
 from graphcell.ir.primitives import composites as c
 from graphcell.ir.primitives import elementwise as e
@@ -76,7 +77,7 @@ CONVOLUTIONS = [
     ((2, 4, 11, 13), (4, 4, 3, 3), ConvGeometry((2, 3), SAME, (2, 2))),
     ((2, 19, 9, 9), (19, 1, 3, 3), ConvGeometry(padding=SAME, groups=19)),
     ((2, 8, 10, 9), (16, 1, 5, 5), ConvGeometry((2, 2), SAME, groups=8)),
-    ((4, 64, 32, 32), (64, 64, 3, 3), ConvGeometry(padding=SAME)),
+    ((2, 64, 32, 32), (64, 64, 3, 3), ConvGeometry(padding=SAME)),
     ((9, 99, 15, 10), (121, 99, 3, 3), ConvGeometry(padding=((3, 0), (1, 2)))),
     ((1, 1, 5, 5), (1, 1, 5, 5), ConvGeometry()),
     ((0, 2, 5, 5), (3, 2, 3, 3), ConvGeometry()),
@@ -99,6 +100,10 @@ def agree_on_convolution(image, kernel, geometry, dtype=dtypes.float32):
 @pytest.mark.parametrize(("image", "kernel", "geometry"), CONVOLUTIONS)
 def test_convolution_and_both_gradients_match_numpy(image, kernel, geometry):
     agree_on_convolution(image, kernel, geometry)
+
+
+def test_the_largest_cases_above_use_winograd():
+    assert sum(winograd.pays_off(dtypes.float32, *case) for case in CONVOLUTIONS) == 2
 
 
 @pytest.mark.parametrize("dtype", [dtypes.float16, dtypes.bfloat16, dtypes.float64], ids=str)

@@ -230,6 +230,8 @@ class Point:
             if needed is None:
                 return self.address(pointer, index).load()
             return pointer[where(needed.any(), self.number(index), 0)]
+        if stride == 1 and needed is not None and needed.lanes == 1 and count == width <= size:
+            return (pointer + where(needed, self.number(index - self.lanes.position), 0)).load(width)
         if stride == 1:
             overruns = count < width and (needed is not None or index.high + width - count >= size)
             return self.address(pointer, index).load(width, _both(needed, self._used() if overruns else None))

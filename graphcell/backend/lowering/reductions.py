@@ -22,7 +22,7 @@ _UNROLLED = 9  # up to a 3 x 3 window, a reduction is written out and fuses like
 _UNROLLED_COST = 64
 # A longer reduction is done in pieces, whose results are reduced in turn. That bounds the rounding error
 # and gives threads work, whatever their number. (longest, piece):
-_ALONG_ROWS = (1 << 15, 1 << 12)
+_ALONG_ROWS = (1 << 15, 1 << 10)
 _DOWN_COLUMNS = (256, 64)
 _DOWN_FAR_COLUMNS = (16, 8)  # each row is a stream from memory, and a core can follow only so many
 
