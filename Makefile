@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-peers lint bench
+.PHONY: demo test test-peers test-gpu lint bench
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -13,6 +13,12 @@ test: .venv/has-test
 
 test-peers: .venv/has-test .venv/has-peers
 	$(BIN)/python -m pytest -m peers $(ARGS)
+
+# On a machine with an NVIDIA GPU: the tests that otherwise run on its emulator, then the GPU benchmark.
+test-gpu: .venv/has-test .venv/has-cuda .venv/has-peers
+	$(BIN)/python -m graphcell info
+	GRAPHCELL_TEST_GPU=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 tests/cuda $(ARGS)
+	$(BIN)/python -m benchmarks.gpu
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

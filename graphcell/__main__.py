@@ -9,11 +9,11 @@ import sys
 import numpy as np
 
 import graphcell as gc
+from graphcell import nn
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.cuda.cublas import cublas
 from graphcell.backend.cuda.device import device
 from graphcell.backend.cuda.driver import driver, why_no_gpu
-from graphcell.tensor.operators import Softmax
 
 _PACKAGES = ("numpy", "llvmlite", "cuda-bindings", "highspy", "mpi4py", "torch")
 _VECTOR_FEATURES = ("sse", "avx", "fma", "f16c", "neon", "sve")
@@ -26,20 +26,21 @@ def _version(package: str) -> str:
         return "not installed"
 
 
-def _layer(x: gc.Tensor, w: gc.Tensor) -> gc.Tensor:
-    return Softmax()((x @ w).tanh()).square().sum()
-
-
 def _self_test(place: str) -> bool:
-    """A product, a row kernel and a reduction, and their gradients, against NumPy on the host."""
-    arrays = np.random.default_rng(0).standard_normal((2, 96, 96), np.float32) / 4
-    differentiated = gc.value_and_grad(_layer, 1)
+    """Products, a row kernel and their gradients, against NumPy on the host."""
+    gc.set_seed(0)
+    net = nn.SequentialCell(nn.Dense(96, 80), nn.Softmax(), nn.Dense(80, 24), nn.Tanh())
+    x, differentiated = np.random.standard_normal((64, 96)).astype(np.float32), gc.value_and_grad(net)
     try:
         gc.set_context(mode=gc.PYNATIVE_MODE)
-        expected = differentiated(*map(gc.Tensor, arrays))
-        found = gc.jit(differentiated, strict=True)(*[gc.Tensor(array).to(place) for array in arrays])
+        expected = differentiated(gc.Tensor(x))
+        gc.set_context(mode=gc.GRAPH_MODE, strict=True)
+        net.to(place)
+        found = differentiated(gc.Tensor(x).to(place))
         for result, wanted in zip(found, expected, strict=True):
-            np.testing.assert_allclose(result.asnumpy(), wanted.asnumpy(), rtol=1e-3, atol=1e-6)
+            np.testing.assert_allclose(
+                result.asnumpy(), wanted.asnumpy(), atol=1e-4 * float(abs(wanted).max())
+            )
     except Exception as error:
         print(f"  self-test FAILED: {type(error).__name__}: {str(error).strip()}")
         return False

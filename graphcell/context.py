@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -28,6 +29,7 @@ class _Settings:
     mode: int = GRAPH_MODE
     device_target: str = "CPU"
     device_id: int = 0
+    max_device_memory: str = "1024GB"  # of each GPU
     strict: bool = False
     max_call_depth: int = 1000
     save_graphs: bool = False
@@ -43,7 +45,6 @@ class _Settings:
     enable_sparse: bool = False
     reserve_class_name_in_scope: bool = True
     env_config_path: str = ""
-    max_device_memory: str = "1024GB"
 
     # Not a setting: compiled code is cached under it, and it grows when that code may be out of date.
     version = 0
@@ -99,6 +100,8 @@ def _validate(key: str, value: Any) -> None:
         raise ValueError(f"graphcell has no back end for device_target={value!r}. Use 'CPU' or 'GPU'.")
     if key == "device_id" and value < 0:
         raise ValueError(f"'device_id' cannot be negative, got {value}.")
+    if key == "max_device_memory" and not re.fullmatch(r"[0-9]+(\.[0-9]+)?GB", value):
+        raise ValueError(f"'max_device_memory' must be like '3.5GB', got {value!r}.")
     if key == "max_call_depth" and value < 1:
         raise ValueError(f"'max_call_depth' must be at least 1, got {value}.")
 

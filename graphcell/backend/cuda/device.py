@@ -12,15 +12,20 @@ from typing import Any
 import numpy as np
 
 from graphcell.backend.cuda.codegen import OLDEST_CAPABILITY, CompiledKernel
-from graphcell.backend.cuda.driver import CudaError, Driver, driver, why_no_gpu
+from graphcell.backend.cuda.driver import OUT_OF_MEMORY, CudaError, Driver, driver, why_no_gpu
 from graphcell.backend.cuda.memory import Block, Pool
+from graphcell.context import _settings
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray
 
 _STREAM_NON_BLOCKING, _EVENT_DISABLE_TIMING, _HOST_ALLOC_PORTABLE = 1, 2, 1  # from cuda.h
+_LARGEST_INLINE = 64 << 10  # the driver queues this much of ordinary memory without waiting
 _LARGEST_STAGED = 32 << 20
 _MOST_IN_FLIGHT = 64 << 20
-_LEAST_WEIGHT = 16 << 10  # so that many small copies count too
+
+
+def _weight(array: NDArray) -> int:
+    return max(array.nbytes, 16 << 10)  # so that many small copies count too
 
 
 class Device:
@@ -38,12 +43,12 @@ class Device:
         self._context = cuda.cuDevicePrimaryCtxRetain(self._handle)
         self._lock = threading.RLock()
         self._in_flight: list[Any] = []  # host memory that a queued copy uses
-        self._in_flight_bytes = 0
+        self._in_flight_bytes = self._marked = 0
         self._modules: dict[bytes, Any] = {}
         with self:
             self.stream = cuda.cuStreamCreate(_STREAM_NON_BLOCKING)
             self._event = cuda.cuEventCreate(_EVENT_DISABLE_TIMING)
-        self.memory = Pool(f"GPU {index} ({self.name})", cuda.cuMemAlloc, cuda.cuMemFree, self.synchronize)
+        self.memory = Pool(f"GPU {index} ({self.name})", self._allocate, cuda.cuMemFree, self.synchronize)
         self.pinned = Pool(
             "Pinned host memory",
             lambda size: cuda.cuMemHostAlloc(size, _HOST_ALLOC_PORTABLE),
@@ -60,8 +65,16 @@ class Device:
         self._lock.release()
         self.cuda.cuCtxPopCurrent()
 
+    def _allocate(self, nbytes: int) -> Any:
+        if (
+            self.memory.reserved_bytes + nbytes
+            > float(_settings.max_device_memory.removesuffix("GB")) * 2**30
+        ):
+            raise CudaError("that is more than max_device_memory", OUT_OF_MEMORY)
+        return self.cuda.cuMemAlloc(nbytes)
+
     def attribute(self, name: str) -> int:
-        which = self.cuda.api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        which = getattr(self.cuda.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return self.cuda.cuDeviceGetAttribute(which, self._handle)
 
     def function(self, kernel: CompiledKernel) -> Any:
@@ -73,18 +86,21 @@ class Device:
 
     def synchronize(self) -> None:
         self.cuda.cuStreamSynchronize(self.stream)
-        self._in_flight, self._in_flight_bytes = [], 0
+        self._in_flight, self._in_flight_bytes, self._marked = [], 0, 0
 
     def mark(self) -> None:
         self.cuda.cuEventRecord(self._event, self.stream)
+        self._marked = len(self._in_flight)
 
     def wait_for_mark(self) -> None:
         """What was queued after the last `mark` keeps the GPU busy meanwhile."""
         self.cuda.cuEventSynchronize(self._event)
+        self._in_flight, self._marked = self._in_flight[self._marked :], 0
+        self._in_flight_bytes = sum(map(_weight, self._in_flight))
 
     def _keep(self, array: NDArray) -> None:
         self._in_flight.append(array)
-        self._in_flight_bytes += max(array.nbytes, _LEAST_WEIGHT)
+        self._in_flight_bytes += _weight(array)
         if self._in_flight_bytes > _MOST_IN_FLIGHT:
             self.synchronize()
 
@@ -99,7 +115,9 @@ class Device:
         if not array.size:
             return
         is_direct = array.flags.c_contiguous and (may_wait or array.nbytes > _LARGEST_STAGED)
-        if not is_direct:
+        if not is_direct and array.nbytes <= _LARGEST_INLINE:
+            array = array.copy()  # it may be pinned, and would then be read later
+        elif not is_direct:
             source, array = array, self.pinned_array(array.shape, array.dtype)
             array[...] = source
         self.cuda.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self.stream)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -52,12 +53,14 @@ def compile_for_gpu(graph: Graph, updates: Mapping[int, int], gpu: Device) -> Ex
     """As `compile_graph`, but `run` takes `Array`s as well as NumPy's, and gives `Array`s."""
     require_valid(graph, updates)
     graph = expand(graph)
-    nodes, key = list(graph.walk()), (fingerprint(graph), frozenset(updates.items()), gpu)
+    may_use_library = os.environ.get("GRAPHCELL_CUBLAS") != "0"
+    nodes, key = list(graph.walk()), (fingerprint(graph), frozenset(updates.items()), gpu, may_use_library)
     with _lock:
         compiled = _compiled.get(key)
         if compiled is None:
             require_addressable(graph)
-            schedule = _schedule(graph, updates, gpu)
+            schedule = lower(graph, updates, _LANES)
+            schedule = adapt(schedule, nodes, lambda gemm: may_use_library and _library_takes(gpu, gemm))
             compiled = _load(schedule, gpu)
             constants = sum(buffer.nbytes for buffer in schedule.constants)
             _compiled.put(key, compiled, weight=constants + (8 << 10) * (1 + len(compiled.kernels)))
@@ -68,10 +71,6 @@ def compile_for_gpu(graph: Graph, updates: Mapping[int, int], gpu: Device) -> Ex
         KernelReport(text, nodes[site].origin if nodes else Origin()) for text, site in compiled.kernels
     ]
     return Executable(run, tuple(reports), compiled.arena_bytes)
-
-
-def _schedule(graph: Graph, updates: Mapping[int, int], gpu: Device) -> Schedule:
-    return adapt(lower(graph, updates, _LANES), list(graph.walk()), functools.partial(_library_takes, gpu))
 
 
 def _load(schedule: Schedule, gpu: Device) -> _Compiled:

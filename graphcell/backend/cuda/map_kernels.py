@@ -9,10 +9,11 @@ from graphcell.backend.cpu.loop_kernels import run_stores
 from graphcell.backend.cuda.threads import WARP, GpuKernel, lanes_along
 from graphcell.backend.llvm import numbers
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point, combine
-from graphcell.backend.loops.indices import Axis, Index, unflatten
+from graphcell.backend.loops.indices import Axis, Index, flatten, split_extents, unflatten
 from graphcell.backend.loops.kernels import Kernel, Scatter
 
 _THREADS = 256
+_SECTOR = 8  # elements, of the 32 bytes that memory serves at once
 
 
 def _points(code: GpuKernel, axes: Sequence[Axis], lanes: Lanes) -> Iterator[dict[Axis, Index]]:
@@ -31,7 +32,30 @@ def emit_map(code: GpuKernel, kernel: Kernel) -> None:
     axes = sorted(kernel.axes, key=lambda axis: axis.extent > 1)
     lanes = lanes_along(axes[-1], kernel.roots, kernel.stores)
     for bindings in _points(code, axes, lanes):
+        if lanes.width == 1:
+            bindings[axes[-1]] = _in_patches(kernel, axes[-1], bindings[axes[-1]])
         run_stores(code.at(bindings, lanes), kernel.stores, kernel.private)
+
+
+def _in_patches(kernel: Kernel, axis: Axis, position: Index) -> Index:
+    """For a transposition, an order in which each block both loads and stores whole sectors."""
+    indices = [load.index for load in kernel.loads]
+    extents = split_extents(axis, indices)
+    parts = [Axis(f"part{k}", extent) for k, extent in enumerate(extents)]
+    whole = {axis: flatten(tuple(part.position for part in parts), extents)}
+    strided = [
+        index
+        for index in (index.substitute(whole) for index in indices)
+        if index.stride(parts[-1]) not in (0, 1)
+    ]
+    k = next((k for k, part in enumerate(parts[:-1]) if any(i.stride(part) == 1 for i in strided)), None)
+    if k is None:
+        return position
+    down, across = math.gcd(extents[k], _THREADS // _SECTOR), math.gcd(extents[-1], _SECTOR)
+    patches = (*extents[:k], extents[k] // down, *extents[k + 1 : -1], extents[-1] // across)
+    *at, row, column = unflatten(position, (*patches, down, across))
+    at[k], at[-1] = at[k] * down + row, at[-1] * across + column
+    return flatten(tuple(at), extents)
 
 
 def emit_ordered_scatter(code: GpuKernel, kernel: Scatter) -> None:

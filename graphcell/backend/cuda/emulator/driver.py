@@ -29,6 +29,8 @@ _INVALID = Result.CUDA_ERROR_INVALID_VALUE
 
 
 class _Attribute(IntEnum):
+    CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE = 36
+    CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH = 37
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
 
@@ -137,7 +139,7 @@ class EmulatedDriver:
 
     @_call
     def cuDeviceGetAttribute(self, attribute: int, device: int) -> int:
-        return 8 if attribute == _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR else 0
+        return dict(zip(_Attribute, (1_000_000, 64, 8, 0)))[_Attribute(attribute)]
 
     @_call
     def cuDevicePrimaryCtxRetain(self, device: int) -> int:
