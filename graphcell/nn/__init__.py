@@ -56,6 +56,7 @@ from graphcell.nn.loss import (
     SoftmaxCrossEntropyWithLogits,
 )
 from graphcell.nn.optim import SGD, Adagrad, Adam, AdamWeightDecay, Lamb, Momentum, Optimizer, RMSProp
+from graphcell.nn.sharding import PipelineCell
 from graphcell.nn.wrap import TrainOneStepCell, WithEvalCell, WithLossCell
 
 __all__ = [
@@ -66,5 +67,5 @@ __all__ = [
     "LogSoftmax", "LossBase", "MSELoss", "MaxPool2d", "Momentum", "OneHot", "Optimizer", "PReLU", "Pad",
     "PolynomialDecayLR", "RMSProp", "ReLU", "ReLU6", "SGD", "SequentialCell", "Sigmoid", "SmoothL1Loss",
     "Softmax", "SoftmaxCrossEntropyWithLogits", "Tanh", "TrainOneStepCell", "WarmUpLR", "WithEvalCell",
-    "WithLossCell", "cosine_decay_lr", "get_activation", "piecewise_constant_lr",
+    "WithLossCell", "PipelineCell", "cosine_decay_lr", "get_activation", "piecewise_constant_lr",
 ]  # fmt: skip
