@@ -32,7 +32,7 @@ def reduce(block: Block, x: Formula, axes: Ints, reducer: Primitive) -> Formula:
     return formulas.cast(_reduce(block, formulas.cast(x, wide), axes, reducer), x.dtype)
 
 
-def _reduce(block: Block, x: Formula, axes: Ints, reducer: Primitive) -> Formula:
+def _reduce(block: Block, x: Formula, axes: Ints, reducer: Primitive, of_pieces: bool = False) -> Formula:
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     shape, length = [x.shape[axis] for axis in kept], math.prod(x.shape[axis] for axis in axes)
     if length == 0:
@@ -42,7 +42,8 @@ def _reduce(block: Block, x: Formula, axes: Ints, reducer: Primitive) -> Formula
     if length <= _UNROLLED and length * x.cost <= _UNROLLED_COST:
         return _unrolled(x, kept, axes, reducer)
     order = formulas.storage_order(x)
-    result = _reduce_in_order(block, formulas.transpose(x, order), [axis in axes for axis in order], reducer)
+    is_reduced = [axis in axes for axis in order]
+    result = _reduce_in_order(block, formulas.transpose(x, order), is_reduced, reducer, of_pieces)
     return formulas.transpose(result, formulas.inverse([axis for axis in order if axis in kept]))
 
 
@@ -62,7 +63,9 @@ def _unrolled(x: Formula, kept: Ints, axes: Ints, reducer: Primitive) -> Formula
     return formulas.derive([x], x.dtype, [x.shape[axis] for axis in kept], element, length - 1, length)
 
 
-def _reduce_in_order(block: Block, x: Formula, is_reduced: Sequence[bool], reducer: Primitive) -> Formula:
+def _reduce_in_order(
+    block: Block, x: Formula, is_reduced: Sequence[bool], reducer: Primitive, of_pieces: bool
+) -> Formula:
     """The axes of `x` are in the order in which they lie in memory."""
     kept = tuple(dim for dim, flag in zip(x.shape, is_reduced) if not flag)
     reduced = tuple(dim for dim, flag in zip(x.shape, is_reduced) if flag)
@@ -70,7 +73,9 @@ def _reduce_in_order(block: Block, x: Formula, is_reduced: Sequence[bool], reduc
     along_rows = [flag for dim, flag in zip(x.shape, is_reduced) if dim > 1][-1]
     is_far = count >= 512 and x.size >= 1 << 18
     longest, usual = _ALONG_ROWS if along_rows else _DOWN_FAR_COLUMNS if is_far else _DOWN_COLUMNS
-    piece = length if length <= longest else even_piece(length, usual)
+    if of_pieces and along_rows:  # no other pass over this row could gain from its staying whole
+        longest = usual
+    piece = length if length <= longest else min(even_piece(length, usual), length)
     pieces = -(-length // piece)
 
     outer, inner = outer_axis(pieces * count), inner_axis(piece)
@@ -81,7 +86,7 @@ def _reduce_in_order(block: Block, x: Formula, is_reduced: Sequence[bool], reduc
     buffer = Buffer(x.dtype, outer.extent)
     element = flatten(at, x.shape) if pieces * piece == length else None
     block.add_loop(Reduction(outer, inner, element, Store(buffer, outer.position, value, reducer)))
-    return _reduce(block, formulas.stored(buffer, (pieces, *kept)), [0], reducer)
+    return _reduce(block, formulas.stored(buffer, (pieces, *kept)), [0], reducer, of_pieces=True)
 
 
 def even_piece(length: int, usual: int) -> int:
