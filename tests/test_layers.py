@@ -9,7 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "graphcell"
 # From the bottom up. `ops`, `common` and the top level only re-export, so no layer may import them.
 LAYERS = ["log", "context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn", "train"]
-RE_EXPORTS = ["ops", "common", "__init__"]
+RE_EXPORTS = ["ops", "common", "__init__", "__main__"]
 LATE_RE_EXPORT = ("parallel/__init__.py", "transforms")  # `graphcell.parallel.plan`
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -16,6 +17,8 @@ _KERNELS_PER_RUN = 100  # its time grows faster than the module
 def _program():
     in_wheel = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/ptxas")
     found = shutil.which("ptxas") or next(in_wheel, None)
+    if found is None and sys.platform == "darwin":
+        pytest.skip("NVIDIA has no ptxas for macOS")
     if found is None:
         pytest.fail("ptxas is missing. The extra `test` installs it.")
     return found

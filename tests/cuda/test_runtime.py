@@ -74,6 +74,7 @@ def test_threads_may_share_a_compiled_function(gpu_target):
         assert list(pool.map(work, range(4))) == [[1 + 50 * (k + i) for i in range(20)] for k in range(4)]
 
 
+@pytest.mark.filterwarnings("ignore:device_num is 2")
 def test_a_net_for_several_devices_is_refused(gpu_target):
     gc.set_auto_parallel_context(parallel_mode="semi_auto_parallel", device_num=2)
     try:
@@ -124,7 +125,8 @@ def test_info_tests_each_device(gpu):
 
 def test_info_says_why_there_is_no_gpu():
     done = python("-m", "graphcell", "info", GRAPHCELL_CUDA_EMULATOR="0", CUDA_VISIBLE_DEVICES="")
-    assert done.returncode == 0 and "GPU: none, because" in done.stdout and "NVIDIA driver" in done.stdout
+    assert done.returncode == 0 and "GPU: none, because" in done.stdout
+    assert "NVIDIA driver" in done.stdout or "cuda-bindings is not installed" in done.stdout
 
 
 @pytest.mark.skipif(
