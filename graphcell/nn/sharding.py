@@ -1,4 +1,4 @@
-"""`shard`, for functions as well as Cells."""
+"""MindSpore's wrappers for running a function or a Cell on several devices."""
 
 from __future__ import annotations
 
@@ -24,3 +24,10 @@ def shard(
     if not callable(fn):
         raise TypeError(f"shard needs a function or a Cell, not {fn!r}.")
     return _Sharded(fn).shard(in_axes, out_axes, device, level)
+
+
+class PipelineCell(Cell):
+    """Exists to give MindSpore programs a clear refusal."""
+
+    def __init__(self, network: Cell, micro_size: int) -> None:
+        raise RuntimeError("Pipeline stages are not supported. Use `shard` to split the layers themselves.")

@@ -6,6 +6,7 @@ relaxation of this form is usually integral already.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ import numpy as np
 from graphcell.ir.values import NDArray
 
 _SCALE = 1e5  # costs are scaled to about this, well above the solver's tolerances
+_MOST_EXACT = 2500  # columns; a larger program keeps a few candidates for each variable before it branches
+_KEPT = 3
 
 
 class Costs:
@@ -40,6 +43,11 @@ class Costs:
         parts = [table[:, pick] for table, pick in zip(self.single, picks)]
         return np.sum(parts + [table[:, picks[a], picks[b]] for (a, b), table in self.pairs.items()], axis=0)
 
+    def typical(self) -> NDArray:
+        """The totals for the first candidates, leaving out what is forbidden."""
+        parts = [table[:, 0] for table in self.single] + [table[:, 0, 0] for table in self.pairs.values()]
+        return np.nan_to_num(parts, posinf=0).sum(0)
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -51,48 +59,41 @@ class Solution:
 class Problem:
     """Minimises time within `budget`, or if `leanest` the largest use of memory. `bound` is a lower bound."""
 
-    def __init__(self, costs: Costs, budget: float | None, leanest: bool, exact: bool) -> None:
+    def __init__(self, costs: Costs, budget: float | None, leanest: bool) -> None:
         import highspy
 
         self._costs, self._leanest = costs, leanest
-        self.gap = 1e-3 if leanest else 1e-7 if exact else 5e-3
         self._starts = np.cumsum([0, *[table.shape[1] for table in costs.single]])
-        columns, rows = self._formulate()
-        reference = np.maximum(costs.totals([0] * len(costs.single)), 1e-30)
-        self._unit = float(max(reference[1:]) if leanest else reference[0]) / _SCALE
-        allowed = np.isfinite(columns[0])
-        time = np.where(allowed, columns[0], 0)
-        if not math.isfinite(reference[0]):  # the first candidates are not allowed together
-            reference[0] = sum(table[0, 0] for table in costs.single if math.isfinite(table[0, 0])) or 1.0
-            self._unit = self._unit if leanest else reference[0] / _SCALE
-        # Among the leanest, time decides.
-        objective = time / self._unit if not leanest else np.minimum(time / reference[0], 1e3) * 1e-1
+        (time, *uses), rows = self._formulate()
+        count, allowed = len(time), np.isfinite(time)
+        self._is_exact = count <= _MOST_EXACT
+        self.gap = 1e-7 if self._is_exact and not leanest else 2e-3
         self._highs = highs = highspy.Highs()
-        for option, value in {
-            "output_flag": False,
-            "threads": 1,
-            "mip_rel_gap": self.gap,
-            "mip_max_nodes": 200,
-        }.items():
+        for option, value in {"output_flag": False, "mip_rel_gap": self.gap, "mip_max_nodes": 200}.items():
             highs.setOptionValue(option, value)
-        count = len(time)
-        highs.addVars(count + 1, np.zeros(count + 1), np.append(allowed, math.inf))
-        highs.changeColsCost(count + 1, np.arange(count + 1), np.append(objective, float(leanest)))
+        # The last column is the peak of memory.
+        highs.addVars(count + 1, np.zeros(count + 1), np.append(allowed, math.inf if leanest else _SCALE))
         self._add_rows(rows)
-        if leanest or budget is not None:
-            unit = self._unit if leanest else (budget or 1) / _SCALE
-            for use in columns[1:]:  # use <= the last column, which is the peak
-                (used,) = np.nonzero(use)
-                highs.addRow(
-                    -math.inf, 0, len(used) + 1, np.append(used, count), np.append(use[used] / unit, -1)
-                )
-            highs.changeColBounds(count, 0, math.inf if leanest else _SCALE)
-        self.bound = highs.getInfo().objective_function_value * self._unit if self._run() else math.inf
+        seconds, *held = (float(total) / _SCALE or 1.0 for total in costs.typical())
+        byte_unit = max(held) if leanest else (budget or 1) / _SCALE
+        for use in uses:
+            (used,) = np.nonzero(use)
+            highs.addRow(
+                -math.inf, 0, len(used) + 1, np.append(used, count), np.append(use[used] / byte_unit, -1)
+            )
+        objective = np.where(allowed, time, 0) / seconds
+        if leanest:  # time only decides between equals
+            objective = np.minimum(objective / _SCALE, 100) / 10
+        highs.changeColsCost(count + 1, np.arange(count + 1), np.append(objective, float(leanest)))
+        unit = byte_unit if leanest else seconds
+        self.bound = highs.getInfo().objective_function_value * unit if self._run() else math.inf
 
     def solve(self) -> Solution | None:
-        values = np.array(self._highs.getSolution().col_value[: self._starts[-1]])
+        count, relaxed = self._starts[-1], self._highs.getSolution()
+        values = np.array(relaxed.col_value[:count])
         if np.abs(values - values.round()).max() > 1e-6:
-            count = len(values)
+            if not self._is_exact:
+                self._drop_unpromising(values, np.array(relaxed.col_dual[:count]))
             self._highs.changeColsIntegrality(count, np.arange(count), np.ones(count, np.uint8))
             if not self._run():
                 return None
@@ -102,6 +103,14 @@ class Problem:
         peak = max(memory, default=0.0)
         chosen = [options[pick] for options, pick in zip(self._costs.candidates, picks)]
         return Solution(chosen, peak if self._leanest else time, peak)
+
+    def _drop_unpromising(self, values: NDArray, reduced_costs: NDArray) -> None:
+        """Keep the candidates that the relaxation uses, and the few that it is nearest to using."""
+        is_dropped = values < 1e-6
+        for start, stop in itertools.pairwise(self._starts):
+            is_dropped[start + np.argsort(reduced_costs[start:stop], kind="stable")[:_KEPT]] = False
+        (dropped,) = np.nonzero(is_dropped)
+        self._highs.changeColsBounds(len(dropped), dropped, np.zeros(len(dropped)), np.zeros(len(dropped)))
 
     def _run(self) -> bool:
         import highspy

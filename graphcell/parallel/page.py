@@ -28,7 +28,8 @@ p, dt, small { color: var(--faint) } p { margin: 0 0 .7rem } small { display: bl
 dl { display: flex; flex-wrap: wrap; gap: 1rem 3rem } dd { margin: 0; font-size: 1.4rem; font-weight: 600 }
 .scroll { overflow-x: auto } table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; padding: .35rem .8rem .35rem 0; border-bottom: 1px solid var(--rule) }
-td { white-space: nowrap } td:last-child { white-space: normal; font-family: monospace; font-size: 12px }
+td { white-space: nowrap } td:last-child { white-space: normal; overflow-wrap: anywhere; min-width: 16rem }
+code { display: block; font-size: 12px }
 figure { display: inline-block; margin: 0 1rem 0 0; min-width: 7rem; font-size: 12px; color: var(--faint) }
 figure svg { display: block } text { fill: var(--faint); font-size: 12px }
 .own { fill: var(--own) } .other { fill: var(--other) } .traffic { fill: var(--traffic) }
@@ -138,8 +139,9 @@ def _traffic_table(plan: Plan) -> str:
         share = 60 * row.seconds / plan.step_time if plan.step_time else 0
         bar = _svg(60, 10, [_box("other", 0, 0, 60, 10), _box("traffic", 0, 0, share, 10)])
         cells["Time"] = f"{bar} {cells['Time']}"
-        rows.append(list(cells.values()))
-    return _table(report.TRAFFIC_HEADS, rows)
+        cause = f"<small>{cells.pop('Operator')}</small><code>{cells.pop('Line')}</code>"
+        rows.append([*cells.values(), cause])
+    return _table([*report.TRAFFIC_HEADS[:-2], "Cause"], rows)
 
 
 def _layout_figure(type: TensorType, layout: Layout, devices: int) -> str:
@@ -169,5 +171,5 @@ def _operator_table(plan: Plan) -> str:
         ]
         more = f" and {count - 1} more" if count > 1 else ""
         label = f"{escape(name)}{more}<small>{escape(scope.rpartition('/')[2])}</small>"
-        rows.append([label, "".join(figures), escape(format_line(operator.origin))])
+        rows.append([label, "".join(figures), f"<code>{escape(format_line(operator.origin))}</code>"])
     return _table(("Operator", "Inputs", "Line"), rows)

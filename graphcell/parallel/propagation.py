@@ -37,21 +37,24 @@ def propagate(grouping: Grouping, router: Router, given: Choices, weights: Colle
             for edge in frontier.popleft().edges:
                 for group in (edge.target, edge.source):
                     if group not in choices and group not in weights:
-                        choices[group] = _best(group, choices, router)
+                        choices[group] = best_choice(group, choices, router)
                         frontier.append(group)
 
     spread([group for group, choice in fixed.items() if any(choice)])
+    # An operator that is held whole leads too. An input that arrives whole can be sliced for nothing.
+    inputs = {grouping.group_of[site] for site in grouping.network.inputs}
+    spread([group for group in fixed if group.limits and group not in inputs])
     unreached = split_batch([group for group in grouping.groups if group not in choices], router.devices)
     choices |= unreached
     spread(unreached)
     free = [group for group in grouping.groups if group not in fixed and group not in unreached]
     for _ in range(_SWEEPS):
         for group in sorted(free, key=weights.__contains__):
-            choices[group] = _best(group, choices, router)
+            choices[group] = best_choice(group, choices, router)
     return choices
 
 
-def _best(group: Group, choices: Choices, router: Router) -> Choice:
+def best_choice(group: Group, choices: Choices, router: Router) -> Choice:
     """The choice that needs the least redistribution to the neighbours that have made theirs."""
     inner = []
     outer: Counter[tuple[View, Layout, bool, int]] = Counter()

@@ -72,9 +72,12 @@ class Router:
         ways = self._ways(source, target)
         if all(len(steps) == 1 for steps in ways.values()):
             return _chained(step for steps in ways.values() for step in steps.values())
+        start, goal = next(iter(ways)), Layout(target.dims)
+        if len({*source.axes, *target.axes}) == 1 and goal in ways[start]:  # nothing to do in stages
+            return _chained([ways[start][goal], ways[goal][_END]])
         import networkx
 
-        graph = networkx.DiGraph(start=next(iter(ways)))
+        graph = networkx.DiGraph(start=start)
         graph.add_edges_from((a, b, {"step": step}) for a, steps in ways.items() for b, step in steps.items())
         smallest = _shortest(graph, 1)
         return smallest if smallest == _shortest(graph, 1 << 50) else graph

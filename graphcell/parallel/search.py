@@ -15,6 +15,7 @@ from graphcell.parallel.footprint import Footprint
 from graphcell.parallel.groups import Choice, Choices, Group, Grouping, View, layout_of
 from graphcell.parallel.integer_program import Costs, Problem, Solution
 from graphcell.parallel.layout import Layout, joined
+from graphcell.parallel.propagation import best_choice
 from graphcell.parallel.redistribution import Router
 
 if TYPE_CHECKING:
@@ -43,13 +44,12 @@ class Search:
         self._grouping, self._router, self._start = grouping, router, start
         self._is_large = sum(group.pinned is None for group in grouping.groups) > _MOST_GROUPS
         self._variable = _variables(grouping.groups, followers, _MOST_GROUPS)
-        self._leaders = list(
-            {variable: group for group, variable in reversed(self._variable.items())}.values()
-        )
-        self._leaders.sort(key=self._variable.__getitem__)
+        self._leaders: list[Group] = []  # the first group of each variable
         self._terms: dict[tuple[int, int], Counter[_Term]] = defaultdict(Counter)
         self._work: dict[int, Group] = {}
         for group in grouping.groups:
+            if self._variable[group] == len(self._leaders):
+                self._leaders.append(group)
             total = self._work.setdefault(self._variable[group], Group(group.limits, None))
             total.work.update(group.work)
             leaving = [(edge, count) for edge, count in group.edges.items() if edge.source is group]
@@ -62,13 +62,19 @@ class Search:
         self._instants = 0
 
     def best_plan(self, finish: Callable[[Choices], Plan], limit: float | None) -> Plan:
-        """The fastest plan within `limit`, or failing that the leanest. `finish` measures a candidate.
+        """The fastest plan within `limit`, or failing that the leanest. `finish` measures a candidate."""
+        if all(group.pinned is not None for group in self._leaders):
+            return finish(self._start)
+        found = finish(self._choices(self._solve(None))) if limit is None else self._fitting(finish, limit)
+        if self._is_large and found.peak_memory <= (limit or math.inf):
+            return found
+        # The program only approximates the measured costs, and a small network is quick to measure.
+        plans = found, finish(self._start)
+        return min(plans, key=lambda plan: (max(plan.peak_memory, limit or math.inf), plan.step_time))
 
-        The program sees memory only at a few instants, and not all of it. So a plan that turns out too
-        large adds the instant of its peak, and lowers the budget.
-        """
-        if limit is None:
-            return finish(self._choices(self._solve(None)))
+    def _fitting(self, finish: Callable[[Choices], Plan], limit: float) -> Plan:
+        """The program sees memory only at a few instants, and not all of it. So a plan that turns out
+        too large adds the instant of its peak, and lowers the budget."""
         footprint = Footprint(self._grouping)
         for instant in footprint.likely_peaks():
             self._watch(footprint, instant)
@@ -87,9 +93,7 @@ class Search:
         self._forget_instants()
         for instant in footprint.likely_peaks():
             self._watch(footprint, instant)
-        leanest = finish(self._choices(self._solve(None, leanest=True)))
-        start = finish(self._start)
-        return min(leanest, start, key=lambda plan: (max(plan.peak_memory, limit), plan.step_time))
+        return finish(self._choices(self._solve(None, leanest=True)))
 
     def _add(self, source: Group, target: Group, term: _Term, count: int) -> None:
         a, b = self._variable[source], self._variable[target]
@@ -107,15 +111,19 @@ class Search:
             self._terms[pair] = Counter({term: count for term, count in terms.items() if not term.instant})
 
     def _choices(self, solution: Solution | None) -> Choices:
-        assert solution is not None
-        return {group: solution.picks[variable] for group, variable in self._variable.items()}
+        if solution is None:  # the solver gave up
+            return self._start
+        choices = {group: solution.picks[variable] for group, variable in self._variable.items()}
+        # It takes no time to slice an input that is only read, but it need not be held whole.
+        for group in choices:
+            if group.pinned is None and all(edge.source is group is not edge.target for edge in group.edges):
+                options = [choices[group], best_choice(group, choices, self._router)]
+                choices[group] = max(options, key=lambda choice: math.prod(map(extent, choice)))
+        return choices
 
     def _solve(self, budget: float | None, leanest: bool = False) -> Solution | None:
         """The best solution on any grid. Relaxations come first, since their bounds rule most grids out."""
-        problems = [
-            Problem(self._costs(candidates), budget, leanest, exact=not self._is_large)
-            for candidates in self._candidates()
-        ]
+        problems = [Problem(self._costs(candidates), budget, leanest) for candidates in self._candidates()]
         best: Solution | None = None
         for problem in sorted(problems, key=lambda problem: problem.bound):
             if problem.bound < (math.inf if best is None else best.objective * (1 - problem.gap)):
@@ -223,6 +231,9 @@ def _variables(groups: list[Group], followers: Collection[Group], most: int) -> 
     found = numbered(
         lambda group: (group.limits, group.batch, group in followers, frozenset(group.work.items()))
     )
+    if len(set(found.values())) < most // 5:  # layers that are all alike may do best to alternate
+        turns: dict[int, Iterator[int]] = defaultdict(itertools.count)
+        found = numbered(lambda group: (found[group], next(turns[found[group]]) % 2))
     while True:
         finer = numbered(surroundings)
         if not max(found.values()) < max(finer.values()) < most:

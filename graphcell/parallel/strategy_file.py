@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -100,15 +101,19 @@ def load(path: PathLike, keys: Mapping[Operator, Key]) -> dict[Operator, Strateg
     """The file's strategies for those of these operators that it knows."""
     entries = read(path)
     saved = dict(zip(_identities([key for key, _ in entries]), [strategy for _, strategy in entries]))
-    found = {
-        op: saved[identity]
-        for op, identity in zip(keys, _identities(list(keys.values())))
-        if identity in saved
-    }
+    wanted = dict(zip(_identities(list(keys.values())), keys))
+    found = {operator: saved[identity] for identity, operator in wanted.items() if identity in saved}
     if entries and not found:
         raise RuntimeError(
             f"The strategy file {os.fspath(path)} is for another net: this one has none of its operators, "
             f"such as {entries[0][0].name}."
+        )
+    unused = [key for (key, _), identity in zip(entries, saved) if key.parameters and identity not in wanted]
+    if unused:
+        warnings.warn(
+            f"The strategy file {os.fspath(path)} has {len(unused)} strategies for Parameters that this net "
+            f"does not use so, such as the {unused[0].operator!r} of {', '.join(unused[0].parameters)}.",
+            stacklevel=2,
         )
     return found
 

@@ -31,6 +31,8 @@ def apply_recorded(operator: Any, inputs: tuple[Any, ...], named: dict[str, Any]
     """`operator._apply`, with each tensor passing through a port on its way in and out."""
     if operator.in_strategy is None and operator.name in _STORES:
         return operator._apply(*inputs, **named)
+    if getattr(operator, "manual_split", None) is not None:
+        raise RuntimeError(f"{operator.name} has a manual_split, but slices must be equal.\n  {state.origin}")
     arguments = (*inputs, *named.values())
     tensors = shardable_tensors(arguments)
     working = _WORKING_AXES[operator.name](operator, arguments) if operator.name in _WORKING_AXES else ()

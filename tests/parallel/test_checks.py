@@ -6,6 +6,7 @@ import pytest
 import graphcell as gc
 from graphcell import context, nn, ops
 from graphcell.common.api import _cell_graph_executor as executor
+from graphcell.nn.sharding import PipelineCell
 from graphcell.ops._grad.grad_base import bprop_getters
 from graphcell.parallel import get_algo_parameters, plan, set_algo_parameters
 from graphcell.parallel._cost_model_context import set_cost_model_context
@@ -293,6 +294,14 @@ def test_the_knobs_of_mindspores_search_are_kept_and_checked():
     assert get_algo_parameters("fully_use_devices") is False
     with pytest.raises(ValueError, match="from 1 to 1024"):
         set_algo_parameters(tensor_slice_align_size=2048)
+
+
+def test_uneven_slices_and_pipelines_are_refused():
+    gather = ops.Gather().add_prim_attr("manual_split", (3, 5))
+    with pytest.raises(RuntimeError, match="manual_split"):
+        plan(gather, floats(8, 2), integers(2, below=8), 0)
+    with pytest.raises(RuntimeError, match="Pipeline stages are not supported"):
+        PipelineCell(MLP(), 4)
 
 
 def test_shard_checks_only_types():

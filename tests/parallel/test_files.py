@@ -47,6 +47,12 @@ def test_a_file_from_training_fills_in_what_the_bare_net_does_not_set(tmp_path):
     assert found == [[[1, 1], [4, 1]], [[2, 2], [1, 2]]]
 
 
+def test_a_misspelt_entry_is_not_dropped_silently(tmp_path):
+    (tmp_path / "edited.json").write_text(SAMPLE.read_text().replace('"MatMul"', '"matmul"', 1))
+    with pytest.warns(UserWarning, match="the 'matmul' of first.weight"):
+        plan(MLP(), X, **SEMI, strategy_file=tmp_path / "edited.json")
+
+
 def test_a_file_saved_by_an_editor_on_windows_loads(tmp_path):
     (tmp_path / "edited.json").write_text(SAMPLE.read_text(), encoding="utf-16", newline="\r\n")
     assert strategies_of(plan(MLP(), X, **SEMI, strategy_file=tmp_path / "edited.json"), "ReLU") == [

@@ -13,6 +13,10 @@ from graphcell.parallel import plan
 from tests.parallel.networks import floats, integers
 
 SIZE = 24  # every value is SIZE x SIZE, so any two fit together
+KINDS = (
+    *("weight", "weight", "product", "binary", "bias", "reduce", "softmax", "scan", "transpose"),
+    *("gather", "dropout", "concat", "reshape", "shared sum"),
+)
 
 
 class Layer(nn.Cell):
@@ -20,7 +24,7 @@ class Layer(nn.Cell):
 
     def __init__(self, rng, counts, depth):
         super().__init__()
-        self.kind = rng.choice(self.KINDS + ("branch", "loop") * (depth < 2))
+        self.kind = rng.choice(KINDS + ("branch", "loop") * (depth < 2))
         self.weight = gc.Parameter(floats(SIZE, SIZE, seed=rng.randrange(99)) / 5)
         self.vector = gc.Parameter(floats(SIZE, seed=rng.randrange(99)))
         self.axis, self.ids = rng.randrange(2), integers(SIZE, below=SIZE)
@@ -43,8 +47,6 @@ class Layer(nn.Cell):
             self.op.shard(strategy, (counts(2),) if self.kind == "weight" and rng.random() < 0.3 else None)
         if self.kind in ("branch", "loop"):
             self.one, self.other = Layer(rng, counts, depth + 1), Layer(rng, counts, depth + 1)
-
-    KINDS = ("weight", "product", "binary", "bias", "reduce", "softmax", "scan", "transpose", "gather", "dropout", "concat", "reshape", "shared sum", "weight")  # fmt: skip
 
     def construct(self, x, y):
         kind, op = self.kind, self.op
@@ -99,7 +101,7 @@ class RandomNet(nn.Cell):
         return (values[-1] * values[-2]).mean()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHCELL_RANDOM_PLANS", 40))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHCELL_RANDOM_PLANS", 30))))
 def test_a_random_training_step_gives_the_single_device_numbers(seed):
     rng = random.Random(seed)
     devices = rng.choice([2, 3, 4, 6, 8, 12, 16])

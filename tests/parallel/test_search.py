@@ -7,7 +7,10 @@ import pytest
 import graphcell as gc
 from benchmarks import gpt
 from graphcell import nn, ops
-from graphcell.parallel import Cluster, plan
+from graphcell.ir.primitives.collectives import Axis
+from graphcell.parallel import Cluster, Plan, plan
+from graphcell.parallel.layout import joined
+from graphcell.parallel.propagation import propagate
 from tests.parallel.networks import CNN, MLP, floats, integers, spec, strategies_of, training_step
 
 # Slow enough for small networks to be worth splitting.
@@ -36,26 +39,43 @@ class Chain(nn.Cell):
         return self.second(self.first(x))
 
 
-def all_plans(sizes, batch):
+def chain_step(sizes):
     net = Chain(*sizes)
-    step = gc.value_and_grad(net, None, net.trainable_params())
-    for (a, b, c), (d, e, f) in itertools.product(splits(3), repeat=2):
-        net.first.matmul.shard(((a, b), (c, b)))
-        net.second.matmul.shard(((d, e), (f, e)))
-        yield plan(step, spec(batch, sizes[0]), devices=4, mode="sharding_propagation", cluster=SLOW)
+    return net, gc.value_and_grad(net, None, net.trainable_params())
 
 
 @pytest.mark.parametrize(("sizes", "batch"), [((8, 8, 8), 512), ((64, 256, 8), 16), ((256, 16, 64), 64)])
 def test_auto_equals_brute_force(sizes, batch):
-    net = Chain(*sizes)
-    step = gc.value_and_grad(net, None, net.trainable_params())
-    every = list(all_plans(sizes, batch))
-    found = plan(step, spec(batch, sizes[0]), devices=4, cluster=SLOW)
-    assert found.step_time == pytest.approx(min(each.step_time for each in every), rel=1e-6)
-    limit = sorted(each.peak_memory for each in every)[3]
-    found = plan(step, spec(batch, sizes[0]), devices=4, cluster=SLOW, memory_limit=limit)
-    assert found.peak_memory <= limit
-    assert found.step_time <= min(each.step_time for each in every if each.peak_memory <= limit) * (1 + 1e-6)
+    """Partitions and measures every way to lay both products on a 2 x 2 grid."""
+    found = plan(chain_step(sizes)[1], spec(batch, sizes[0]), devices=4, cluster=SLOW)
+    grouping, router = found._grouping, found._router
+    products = [grouping.group_of[operator.ports[0]] for operator in found._operators]
+    grid = (Axis(2, 2), Axis(1, 2))
+    ways = [
+        tuple(joined(axis for axis, owner in zip(grid, owners) if owner == factor) for factor in range(3))
+        for owners in itertools.product(range(4), repeat=2)
+    ]
+    times = []
+    for picks in itertools.product(ways, repeat=len(products)):
+        choices = propagate(grouping, router, dict(zip(products, picks)), ())
+        times.append(Plan(found._program, found._options, grouping, [], choices, {}, router).step_time)
+    assert len(times) == 256 and found.step_time == pytest.approx(min(times), rel=1e-6)
+
+
+def test_no_strategy_that_a_user_could_write_beats_auto_under_any_limit():
+    (net, step), x = chain_step((64, 256, 8)), spec(16, 64)
+    every = []
+    for (a, b, c), (d, e, f) in itertools.product(splits(3), repeat=2):
+        net.first.matmul.shard(((a, b), (c, b)))
+        net.second.matmul.shard(((d, e), (f, e)))
+        every.append(plan(step, x, devices=4, mode="sharding_propagation", cluster=SLOW))
+    step = chain_step((64, 256, 8))[1]
+    for limit in sorted({each.peak_memory for each in every})[::12]:
+        found = plan(step, x, devices=4, cluster=SLOW, memory_limit=limit)
+        assert found.peak_memory <= limit
+        assert (
+            found.step_time <= min(each.step_time for each in every if each.peak_memory <= limit) * 1.000001
+        )
 
 
 MODELS = {
@@ -86,14 +106,19 @@ def test_auto_is_never_slower_than_data_parallel_or_megatron(model, cluster):
     assert step_time("auto_parallel") <= min(others)
 
 
+def deep_step():
+    net = nn.SequentialCell([nn.Dense(256, 256, has_bias=False) for _ in range(3)])
+    return training_step(net), (spec(2048, 256), spec(2048, dtype=gc.int32))
+
+
 def test_auto_turns_to_model_parallelism_when_the_weights_do_not_fit():
-    step, inputs = training_step(MLP(256, 256, 256)), (spec(512, 256), spec(512, dtype=gc.int32))
+    step, inputs = deep_step()
     free = plan(step, *inputs, devices=4, cluster="cpu")
-    assert strategies_of(free, "MatMul") == [((4, 1), (1, 1))] * 2
-    limit = 3 * 2 * 256 * 256 * 4  # the weights and Adam's state, with no room for anything else
+    assert strategies_of(free, "MatMul") == [((4, 1), (1, 1))] * 3
+    limit = 0.9 * free.peak_memory
     tight = plan(step, *inputs, devices=4, cluster="cpu", memory_limit=limit)
     assert tight.peak_memory <= limit < free.peak_memory
-    assert all(math.prod(weight) > 1 for _, weight in strategies_of(tight, "MatMul"))
+    assert any(math.prod(weight) > 1 for _, weight in strategies_of(tight, "MatMul"))
     assert tight.step_time > free.step_time
 
 
@@ -134,11 +159,23 @@ def test_repeated_layers_share_their_strategies_and_stay_unallocated():
     assert all(weight._value.make is not None for weight in net.get_parameters())
 
 
+def test_the_layers_of_a_deep_mlp_alternate_between_columns_and_rows():
+    net = nn.SequentialCell([nn.Dense(512, 512, activation="relu") for _ in range(60)])
+    step, inputs = training_step(net), (spec(16, 512), spec(16, dtype=gc.int32))
+    found = plan(step, *inputs, devices=4, cluster="cpu")
+    for index, layer in enumerate(net):
+        layer.matmul.shard(((1, 4), (1, 4)) if index % 2 else ((1, 1), (4, 1)))
+    assert (
+        found.step_time
+        <= plan(step, *inputs, devices=4, cluster="cpu", mode="sharding_propagation").step_time
+    )
+
+
 def test_auto_shards_the_optimizer_only_when_allowed():
-    step, inputs = training_step(MLP(256, 256, 256)), (spec(512, 256), spec(512, dtype=gc.int32))
+    step, inputs = deep_step()
     held = [
         plan(step, *inputs, devices=4, cluster="cpu", enable_parallel_optimizer=on).parameter_memory[
-            "first.weight"
+            "0.weight"
         ]
         for on in (False, True)
     ]

@@ -16,6 +16,7 @@ from graphcell.transforms.planning import traced
 from tests.parallel.networks import MLP, floats, integers, spec, training_step
 
 X, LABELS = floats(8, 16), integers(8, below=8)
+SPLIT_PRODUCT = ops.MatMul().shard(((2, 2), (2, 1)))
 
 
 def sgd(weights):
@@ -68,6 +69,30 @@ def test_verify_runs_on_the_inputs_that_it_is_given():
         found.verify(LABELS + 9, LABELS)
     with pytest.raises(ValueError, match="was made for inputs of"):
         found.verify(LABELS)
+
+
+def nested_loops(x, weight):
+    outer = gc.Tensor(0)
+    while outer < 3:
+        inner = gc.Tensor(0)
+        while inner < outer:
+            x, inner = ops.tanh(SPLIT_PRODUCT(x, weight)), inner + 1
+        if x.sum() > 100:
+            break
+        outer = outer + 1
+    return (x * x).sum()
+
+
+def test_second_derivatives_through_nested_loops_are_partitioned():
+    step = gc.grad(lambda x, weight: (gc.grad(nested_loops, 1)(x, weight) ** 2).sum(), (0, 1))
+    found = plan(step, floats(8, 8), floats(8, 8, seed=1) / 3, devices=4, mode="semi_auto_parallel")
+    assert found.collectives and found.verify() < 1e-9
+
+
+@pytest.mark.parametrize("function", [lambda: None, lambda: gc.Tensor(2.0) * 3])
+def test_a_step_with_nothing_to_split_is_planned(function):
+    found = plan(function, cluster="cpu")
+    assert (found.collectives, found.verify()) == ([], 0)
 
 
 def test_a_plan_refuses_code_that_only_python_can_run():

@@ -1,0 +1,3 @@
+"""The example is a test file, so its tests are collected here."""
+
+from examples.test_strategy import *  # noqa: F403
