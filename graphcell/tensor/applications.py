@@ -36,12 +36,15 @@ def apply_recorded(operator: Any, inputs: tuple[Any, ...], named: dict[str, Any]
     arguments = (*inputs, *named.values())
     tensors = shardable_tensors(arguments)
     working = _WORKING_AXES[operator.name](operator, arguments) if operator.name in _WORKING_AXES else ()
+    strategy = operator.in_strategy
+    if operator.name == "DropoutDoMask" and len(strategy or ()) == 1:  # one tuple serves the mask too
+        strategy *= 2
     application = Application(
         operator.name,
         state.origin,
         tuple(tensor._value.type for tensor in tensors),
         scalars=sum(not shardable_tensors(argument) for argument in arguments),
-        in_strategy=operator.in_strategy,
+        in_strategy=strategy,
         out_strategy=operator.out_strategy,
         describes_result=operator.name in _DESCRIBE_RESULT,
         whole_axes=tuple(working) if isinstance(working, tuple | list) else (working,),

@@ -33,6 +33,7 @@ from tests.backend.test_contractions import (  # noqa: F401
 from tests.backend.test_control import *  # noqa: F403
 from tests.backend.test_elementwise import *  # noqa: F403
 from tests.backend.test_reductions import *  # noqa: F403
+from tests.backend.test_sorting import *  # noqa: F403
 from tests.backend.test_views import *  # noqa: F403
 from tests.cuda import ptxas
 

@@ -457,3 +457,8 @@ op("SmoothL1Loss", [floats(13), floats(13)], lambda x, y: special.huber(0.5, x -
 for reduction, reduce in {"none": np.copy, "mean": np.mean, "sum": np.sum}.items():
     entropy = partial(lambda reduce, p, y, w: reduce(-w * (y * np.log(p) + (1 - y) * np.log1p(-p))), reduce)
     op("BinaryCrossEntropy", [unit(3, 2), unit(3, 2), positive(3, 2)], entropy, reduction=reduction)
+
+op("TopK", [floats(4, 23), 19], ref.top_k)
+for x, axis, descending in [(floats(4, 13), -1, False), (ints(7, 4), 0, True), (floats(2, 0), 1, False)]:
+    order = {"axis": axis, "descending": descending}
+    op("Sort", [x], partial(ref.sort, **order), **order)

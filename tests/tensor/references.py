@@ -76,6 +76,11 @@ def top_k(x, k):
     return np.take_along_axis(x, order, -1), order.astype(np.int32)
 
 
+def sort(x, axis, descending):
+    order = np.argsort(-x if descending else x, axis=axis, kind="stable")
+    return np.take_along_axis(x, order, axis), order.astype(np.int32)
+
+
 def cumsum(x, axis, exclusive, reverse):
     count = x.shape[axis]
     earlier = np.tri(count, k=-int(exclusive), dtype=x.dtype)

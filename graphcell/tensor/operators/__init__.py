@@ -133,6 +133,7 @@ from graphcell.tensor.operators.reductions import (
     ReduceMin,
     ReduceProd,
     ReduceSum,
+    Sort,
     TopK,
 )
 from graphcell.tensor.operators.shapes import (
@@ -197,7 +198,8 @@ __all__ = [
     "ScatterNd", "ScatterNdUpdate", "ScatterUpdate", "Select", "Shape", "Sigmoid",
     "SigmoidCrossEntropyWithLogits", "Sign", "Sin", "Size", "Slice", "SmoothL1Loss", "Softmax",
     "SoftmaxCrossEntropyWithLogits", "Softplus", "SparseGatherV2", "SparseSoftmaxCrossEntropyWithLogits",
-    "Split", "Sqrt", "Square", "SquaredDifference", "Squeeze", "Stack", "StandardNormal", "StopGradient",
+    "Sort", "Split", "Sqrt", "Square", "SquaredDifference", "Squeeze", "Stack", "StandardNormal",
+    "StopGradient",
     "StridedSlice", "Sub", "Tan", "Tanh", "TensorAdd", "TensorShape", "Tile", "TopK", "Transpose", "Trunc",
     "TupleToArray", "UniformReal", "Unique", "UnsortedSegmentSum", "Unstack", "Zeros", "ZerosLike",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Reductions, running sums and selection of the largest."""
+"""Reductions, running sums, sorting and selection of the largest."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from graphcell.ir import dtypes
 from graphcell.ir.primitives.control import loop
 from graphcell.ir.primitives.elementwise import cast, eq, ne, select, stop_gradient
 from graphcell.ir.primitives.reductions import argmax, reduce_max
+from graphcell.ir.primitives.sorting import argsort
 from graphcell.ir.primitives.sources import filled, full_like, iota, zeros
 from graphcell.ir.primitives.views import broadcast_to, pad, reshaped, slice_axis, spread
 from graphcell.ir.values import Value
@@ -19,6 +20,8 @@ from graphcell.tensor.arguments import to_axis, to_dtype, to_flag, to_int
 from graphcell.tensor.operands import value_of
 from graphcell.tensor.positions import along_axis, one_hot
 from graphcell.tensor.primitive import Primitive
+
+_MOST_PASSES = 16  # TopK sorts for a larger k
 
 
 class _Reduce(Primitive):
@@ -117,7 +120,10 @@ class TopK(Primitive):
             raise TypeError("needs real numbers")
         if k > x.shape[last]:
             raise ValueError(f"cannot take {k} of {x.shape[last]} elements")
-        found = _largest_positions(stop_gradient(x), k)
+        if k <= _MOST_PASSES:
+            found = _largest_positions(stop_gradient(x), k)
+        else:
+            found = slice_axis(argsort(stop_gradient(x), descending=True), last, 0, k)
         return along_axis(x, found, last), cast(found, dtypes.int32)
 
 
@@ -138,6 +144,20 @@ def _largest_positions(x: Value, k: int) -> Value:
         return found
     start = [zeros(integer.with_shape(())), filled(x.type.with_dtype(dtypes.bool_), True), found]
     return loop(start, lambda done, *_: done < k, take_largest, trips=k)[2]
+
+
+class Sort(Primitive):
+    """The sorted values and their int32 indices. Equal values keep their order, and NaN is the largest."""
+
+    def __init__(self, axis: int = -1, descending: bool = False) -> None:
+        self.axis, self.descending = to_int(axis, "axis"), to_flag(descending, "descending")
+
+    def _apply(self, x: Any) -> tuple[Value, Value]:
+        x = value_of(x)
+        axis = to_axis(self.axis, x.ndim)
+        rows = shaping.swap_axes(stop_gradient(x), axis, -1)
+        found = shaping.swap_axes(argsort(rows, descending=self.descending), axis, -1)
+        return along_axis(x, found, axis), cast(found, dtypes.int32)
 
 
 class CumSum(Primitive):
