@@ -21,7 +21,8 @@ from graphcell.transforms.trees import tensors_in
 def require_supported_context() -> None:
     """Raises `RuntimeError` for settings that contradict each other, or ask for what graphcell lacks."""
     settings = _parallel
-    if settings.global_rank >= settings.device_num:
+    is_alone = settings.parallel_mode == ParallelMode.STAND_ALONE
+    if settings.global_rank >= settings.device_num and not is_alone:
         raise RuntimeError(
             f"global_rank is {settings.global_rank}, but there are only {settings.device_num} devices."
         )
@@ -32,7 +33,7 @@ def require_supported_context() -> None:
             )
     if settings.group_ckpt_save_file:
         raise RuntimeError("group_ckpt_save_file is not supported. A plan's `collectives` list their groups.")
-    if settings.dataset_strategy != "data_parallel" and not settings.is_automatic:
+    if settings.dataset_strategy != "data_parallel" and not (settings.is_automatic or is_alone):
         raise RuntimeError(
             f"{settings.parallel_mode} mode cannot use the dataset strategy {settings.dataset_strategy!r}. "
             "Use semi_auto_parallel or auto_parallel."

@@ -130,6 +130,8 @@ def traced(net: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] 
     given = tensors_in((args, kwargs))
 
     def read(inputs: Sequence[Any]) -> list[NDArray]:
+        if not inputs and any(getattr(tensor._value, "make", None) for tensor in given):
+            raise ValueError("The plan was made from shapes alone. Give `verify` inputs with data.")
         fed = tensors_in(_as_tensors(inputs)) if inputs else given
         expected, types = ([tensor._value.type for tensor in tensors] for tensors in (given, fed))
         if types != expected:

@@ -192,6 +192,7 @@ def test_an_invalid_strategy_is_refused_at_compile_time_with_one_that_works(
         ),
         (ops.MaxPool(2, 2), [floats(2, 2, 8, 4)], ((1, 2, 2, 2),), 8),
         (ops.BatchNorm(True), [floats(4, 4, 2, 2), *[floats(4)] * 4], ((2, 2, 2, 1), *[(2,)] * 4), 8),
+        (ops.DropoutDoMask(), [floats(4, 4), integers(4, 4, below=2), 0.5], ((2, 4),), 8),
         (ops.Concat(), [(floats(3, 8), floats(2, 8))], ((1, 8), (1, 8)), 8),
         (ops.Assign(), [floats(4, 4), floats(4, 4, seed=1)], ((2, 4), (2, 4)), 8),
     ],

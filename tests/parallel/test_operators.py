@@ -62,7 +62,7 @@ def valid_strategies(function, tensors):
         ranks = [len(operator.rows[index]) for index in operator.strategy_ports]
         for strategy in itertools.product(*[itertools.product(COUNTS, repeat=rank) for rank in ranks]):
             if any(math.prod(row) > 2 * DEVICES for row in strategy):
-                continue
+                continue  # far too many slices; those with 8 stand for them
             try:
                 pin(operator, strategy, None, DEVICES)
             except RuntimeError as error:

@@ -69,6 +69,8 @@ def test_verify_runs_on_the_inputs_that_it_is_given():
         found.verify(LABELS + 9, LABELS)
     with pytest.raises(ValueError, match="was made for inputs of"):
         found.verify(LABELS)
+    with pytest.raises(ValueError, match="shapes alone"):
+        found.verify()
 
 
 def nested_loops(x, weight):
