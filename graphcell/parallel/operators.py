@@ -79,7 +79,8 @@ def find_operators(network: Network) -> list[Operator]:
             application, f"{scope}-op{len(operators)}", network.located(application.origin), sites
         )
         # One that only asks for a shape, say, leaves nothing but the ports on the way in.
-        if application.boundary or any(site.primitive is not port or site.params["leaves"] for site in sites):
+        computes = any(site.primitive is not port or site.params["leaves"] for site in sites)
+        if computes or application.in_strategy is not None:
             _compose(operator)
             operators.append(operator)
     return operators

@@ -62,7 +62,7 @@ def apply_recorded(operator: Any, inputs: tuple[Any, ...], named: dict[str, Any]
             if stand_in._value is not entered[index]:
                 tensor._write(leave(stand_in._value, index))
             if result is stand_in:
-                result = tensor
+                result = tensor if strategy is None else stand_in._value
         if isinstance(result, tuple) and result and isinstance(result[0], Value):
             return tuple(leave(value, index) for index, value in enumerate(result, len(tensors)))
         return leave(result, len(tensors)) if isinstance(result, Value) else result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -50,6 +51,7 @@ def _reshape_type(x: TensorType, shape: Shape) -> TensorType:
     return x.with_shape(shape)
 
 
+@functools.lru_cache(maxsize=1024)
 def _reshape_factors(x: TensorType, shape: Shape) -> Factors:
     """Two dimensions share a factor if as many elements lie before each: their slices are the same runs."""
 
@@ -61,6 +63,7 @@ def _reshape_factors(x: TensorType, shape: Shape) -> Factors:
     return named([x.shape], [old], [(new, shape)], whole=whole, linear=True)
 
 
+@functools.lru_cache(maxsize=1024)
 def _broadcast_factors(x: TensorType, shape: Shape) -> Factors:
     stretched = [axis if dim == shape[axis] else ("one", axis) for axis, dim in enumerate(x.shape)]
     return named([x.shape], [stretched], [(range(x.ndim), shape)])
