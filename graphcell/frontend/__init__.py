@@ -5,7 +5,7 @@ Evaluating: statements, loops, expressions, variables, calls, objects, attribute
             containers, iteration, numbers, text, windows, static, intrinsics, prelude
 State:      values, trace, outside, guards, heap
 Branches:   control, exits, layouts, identity
-Running:    capture, epilogue, segment, cache, dispatch, splitting, taped
+Running:    capture, leaving, epilogue, segment, cache, dispatch, splitting, taped
 
 The evaluator has no side effects. What it reads from outside becomes a guard, what it writes is
 applied after the native call, and what it cannot express is left to Python.

@@ -13,7 +13,8 @@ import numpy as np
 
 from graphcell.frontend import identity, purity, static
 from graphcell.frontend.errors import Unsupported
-from graphcell.frontend.heap import Heap, same_contents
+from graphcell.frontend.heap import same_contents
+from graphcell.frontend.leaving import Leaving
 from graphcell.frontend.outside import Input, as_input
 from graphcell.frontend.trace import Trace, blank
 from graphcell.frontend.values import (
@@ -59,8 +60,9 @@ class Epilogue:
         self._names = (f"r{number}" for number in itertools.count())
         self._output_names: dict[Value, str] = {}
         stored = [holder for holder, original in trace.world.originals if not same_contents(holder, original)]
-        self._leaving = Heap(trace, *results, *stored, everything=False).boxes()
-        if any(map(identity.is_joined, self._leaving)):
+        self._leaving = Leaving(trace, [*results, *stored])
+        self._joined = [box for box in self._leaving.when if identity.is_joined(box)]
+        if self._joined:
             self.lines.append("tensors = {}")
 
     def output(self, value: Value) -> str:
@@ -154,6 +156,8 @@ class Epilogue:
                 return self._define(
                     value, f"{constant(value.form)}({', '.join(map(self._array, value.parts))})"
                 )
+        if value is LOST_BASE:  # of a tensor from outside, which `_identify` puts in this one's place
+            return "None"
         assert static.is_static(value), f"a {type(value).__name__} reached the end of a trace"
         return constant(value)
 
@@ -186,31 +190,29 @@ class Epilogue:
         for key, item in vars(box).items():
             if key not in _BOX_INTERNALS and item is not getattr(Box, key, ABSENT):
                 self.lines.append(f"{name}.__dict__[{key!r}] = {self.code(item)}")
-        if self._is_view_of_leaving_tensor(box):
+        if self._leaving.needs_base(box):
             self.lines.append(f"{name}._base = {self.code(box._base)}")
         self._identify(box, name)
         return name
 
-    def _is_view_of_leaving_tensor(self, box: Box) -> bool:
-        if box._base is None or box._base is LOST_BASE:
-            return False
-        base = box._base[0]
-        is_leaving = id(base) in self._trace.world.twins or any(base is other for other in self._leaving)
-        return is_leaving or self._is_view_of_leaving_tensor(base)
-
     def _identify(self, box: Box, name: str) -> None:
         """Where a branch or a loop decides whether two tensors are one object, their identities tell."""
+        if not self._joined or box not in self._leaving.when:
+            return
         trace = self._trace
         outside = [each for each in trace.world.twins.values() if identity.may_be_same(trace, box, each.twin)]
-        if outside or any(
-            other is not box and identity.may_be_same(trace, box, other) for other in self._leaving
-        ):
+        others = self._leaving.when if identity.is_joined(box) else self._joined
+        if outside or any(other is not box and identity.may_be_same(trace, box, other) for other in others):
             for each in outside:
                 self.lines.append(
                     f"tensors[{identity.static_identity(trace, each.twin)}] = {each.source.code}"
                 )
             key = f"{self._array(identity.identity_of(trace, box))}.item()"
-            self.lines.append(f"{name} = tensors.setdefault({key}, {name})")
+            leaves = " or ".join(
+                " and ".join(f"{self._array(choice.tag)} == {code}" for choice, code in choices) or "True"
+                for choices in self._leaving.when[box]
+            )
+            self.lines.append(f"if {leaves}: {name} = tensors.setdefault({key}, {name})")
 
     # ---------------------------------------------------------------- writes
 

@@ -39,27 +39,17 @@ def refill(holder: Any, contents: Any) -> None:
 
 
 class Heap:
-    def __init__(self, trace: Trace, *roots: Any, everything: bool = True) -> None:
-        """What `roots` reach, and with `everything` also what the call stack and the outside reach."""
+    def __init__(self, trace: Trace, *roots: Any) -> None:
+        """What the call stack, the outside and `roots` reach."""
         self.trace = trace
         self.holders: dict[int, tuple[Any, Any]] = {}  # by id: the holder and a copy of it
         self.objects: dict[int, Any] = {}  # by id: whatever has an identity of its own
         self.references: Counter[int] = Counter()
-        self._originals_seen = len(trace.world.originals)
-        self._follow_bases = everything
-        if everything:
-            outside = [
-                *[holder for holder, _ in trace.world.originals],
-                *[i.twin for i in trace.world.twins.values()],
-            ]
-            roots = (
-                *roots,
-                *trace.frames,
-                *trace.pending,
-                *outside,
-                *outside,
-            )  # twice: the caller refers to them too
-        self._walk(roots)
+        world = trace.world
+        self._originals_seen = len(world.originals)
+        outside = [*[holder for holder, _ in world.originals], *[each.twin for each in world.twins.values()]]
+        # The outside counts twice, because the caller refers to it too.
+        self._walk((*roots, *trace.frames, *trace.pending, *outside, *outside))
 
     def _walk(self, roots: Iterable[Any]) -> None:
         pending, instances = list(roots), self.trace.instances
@@ -88,7 +78,7 @@ class Heap:
             return [value.frame, value.defaults]
         if isinstance(value, Iter):
             return value.keeps
-        return [self.trace.attributes_of(value)] if self._follow_bases or not isinstance(value, Box) else []
+        return [self.trace.attributes_of(value)]
 
     def catch_up(self) -> None:
         """Outside objects that were first read after the snapshot were there all along."""

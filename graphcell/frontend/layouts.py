@@ -19,7 +19,6 @@ from graphcell.frontend.numbers import as_value
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     DEAD,
-    LOST_BASE,
     NUMBER_DTYPES,
     Compound,
     Iter,
@@ -66,7 +65,6 @@ class Layout:
     children: tuple[Layout, ...] = ()
     types: tuple[TensorType, ...] = ()  # of the leaves, the children's too
     roots: Roots = frozenset()
-    is_view: bool = False
     example: Any = field(default=None, compare=False)
 
 
@@ -155,8 +153,8 @@ class Join:
         roots = frozenset().union(*[identity.roots_of(self.trace, box) for _, box in members])
         if self.before is not None:  # what the body makes has a new identity each time
             roots = frozenset({root for root in roots if root < self.token} | {self.token})
-        is_view = any(self._attributes(path, box).get("_base") for path, box in members)
-        return Layout(kind, key, types=(key[2], INDEX), roots=roots, is_view=is_view)
+        base = self.infer([(path, self._attributes(path, box).get("_base")) for path, box in members])
+        return Layout(kind, key, (base,), (*base.types, key[2], INDEX), roots)
 
     def _outlives(self, path: Path, value: Any) -> bool:
         """Whether the code after the region can go on using this very object."""
@@ -187,7 +185,8 @@ class Join:
                 known = (
                     state["_identity"] if "_identity" in state else identity.identity_of(self.trace, value)
                 )
-                return [Leaf(state["_value"]), Leaf(known, identity.roots_of(self.trace, value))]
+                base = self.flatten(layout.children[0], path, state.get("_base"))
+                return [*base, Leaf(state["_value"]), Leaf(known, identity.roots_of(self.trace, value))]
             case "union":
                 key = self._key(path, value)
                 keys = [child.key for child in layout.children]
@@ -221,7 +220,7 @@ class Join:
                 return Number(next(leaves))
             case "tensor":
                 box = key[1]._wrap(next(leaves))
-                box._stop_gradient, box._base = key[3], LOST_BASE if layout.is_view else None
+                box._stop_gradient, box._base = key[3], children[0]
                 identity.mark_joined(box, next(leaves), layout.roots)
                 return box
             case "parts":

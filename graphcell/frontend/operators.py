@@ -24,7 +24,6 @@ from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     ABSENT,
-    LOST_BASE,
     Address,
     Compound,
     Host,
@@ -200,7 +199,7 @@ def get_item(trace: Trace, value: Any, index: Any) -> Any:
         positions = windows.with_positions(trace, value, index)
         result = static.apply_operator(trace, operator.getitem, [value, positions])
         if positions is not index:
-            result._base = LOST_BASE
+            result._base = value, index if type(index) is tuple else (index,)
         return result
     if isinstance(index, Number) and attributes.type_of(value) is np.ndarray and not trace.rolling:
         raise Unsupported("a NumPy array is indexed by a number that the graph computes")

@@ -201,6 +201,9 @@ class OneOf(Symbolic):
     tag: Value
     options: dict[int, Any]
 
+    def __iter__(self) -> NoReturn:
+        raise Unsupported("item assignment has to reach a slice's source, which a tensor's value decides")
+
     def where(self, keep: Callable[[Any], bool]) -> Any:
         """This value on a path where it is known to be one that `keep` accepts."""
         return one_of(self.tag, {code: option for code, option in self.options.items() if keep(option)})
@@ -235,7 +238,7 @@ class Iter(Symbolic):
 
 
 class LostBase:
-    """The `_base` of a traced tensor that is a view of a tensor that the trace cannot name."""
+    """The `_base` of a tensor from outside that is a slice of another, which the trace has not read."""
 
     def __iter__(self) -> NoReturn:
         raise Unsupported("item assignment has to reach a tensor that is known only at run time")

@@ -157,6 +157,32 @@ def test_a_branch_decides_which_tensor_is_written(x):
 
 
 @case()
+def test_a_branch_decides_which_slice_is_written(x):
+    grid = x.reshape(2, 1) * x
+    row = grid[0] if x[0] > 0 else grid[1]
+    row[1] = 99
+    return grid
+
+
+def test_a_chosen_slice_writes_to_its_source_after_the_call():
+    choose = ms_function(lambda grid: grid[0] if grid[0, 0] > 0 else grid[1] * 1, strict=True)
+    for corner, want in ((1, 9), (-1, 2)):
+        grid = f32([[corner, 2], [3, 4]])
+        choose(grid)[1] = 9
+        assert grid.tolist() == [[corner, want], [3, 4]]
+
+
+@case()
+def test_a_result_is_not_mistaken_for_its_alias_in_a_result_that_was_not_chosen(x):
+    kept = x * 2
+    either = kept if x[1] > 0 else x
+    if x[0] > 0:
+        return either
+    kept[0] = 7
+    return kept, 1
+
+
+@case()
 def test_aliases_survive_a_loop(x):
     previous = current = x
     while current.sum() < 9:
