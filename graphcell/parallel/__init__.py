@@ -1,7 +1,7 @@
 """Sharding: a traced step and a number of devices go in, and a `Plan` with each device's graph comes out.
 
 `planner` runs the stages. `sites` flattens the graph, `operators` and `strategies` check what the user
-asked for, and `ties` and `groups` join sites that share a decision. `propagation` or `search` makes those decisions,
+asked for, and `ties` and `groups` join sites that share a decision. `propagation` or `search` decides,
 `partition` writes the graphs, `cost` prices them and `simulator` runs them.
 """
 
