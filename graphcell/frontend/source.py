@@ -59,45 +59,58 @@ def warn_of_missing(code: CodeType) -> None:
 
 
 def _find(code: CodeType, text: str) -> Function | None:
-    nodes, compiled = _parse(text, code.co_filename)
-    key = (code.co_name, code.co_firstlineno)
-    spans = [span for span in map(_span, dis.get_instructions(code)) if span is not None]
-    # Several lambdas can start on one line. The last that holds all of the code is the innermost.
-    fitting = [
-        node for node in nodes.get(key, ()) if isinstance(node, ast.FunctionDef) or _holds(node.body, spans)
-    ]
-    if not fitting or (len(nodes[key]) > 1 and not spans):
+    parsed = _parse(text, code.co_filename)
+    if parsed is None:
         return None
-    node = max(fitting, key=lambda node: node.col_offset)
-    asserts = [inner for inner in ast.walk(node) if isinstance(inner, ast.Assert)]
-    return node if any(_agrees(code, other, asserts) for other in compiled.get(key, ())) else None
+    tree, compiled = parsed
+    found = list(_definitions(tree, code, ""))
+    if len(found) > 1:
+        # Several lambdas can start on one line. The last that holds all of the code is the innermost.
+        spans = [span for span in map(_span, dis.get_instructions(code)) if span is not None]
+        found = [(node, owner) for node, owner in found if spans and _holds(node.body, spans)]
+    if not found:
+        return None
+    node, owner = max(found, key=lambda each: each[0].col_offset)
+    candidates = compiled.get((code.co_name, code.co_firstlineno), [])
+    if code not in candidates:
+        asserts = [inner for inner in ast.walk(node) if isinstance(inner, ast.Assert)]
+        if not any(_agrees(code, other, asserts) for other in candidates):
+            return None
+    _mangle(node, owner)
+    return node
 
 
-Key = tuple[str, int]
 Span = tuple[tuple[int, int], tuple[int, int]]
 
 
 @functools.lru_cache(maxsize=64)
-def _parse(text: str, file: str) -> tuple[dict[Key, list[Function]], dict[Key, list[CodeType]]]:
-    """The functions in a file, as ASTs and as freshly compiled code, by name and first line."""
-    nodes: dict[Key, list[Function]] = {}
-    compiled: dict[Key, list[CodeType]] = {}
+def _parse(text: str, file: str) -> tuple[ast.AST, dict[tuple[str, int], list[CodeType]]] | None:
+    """A file's AST, and its functions as freshly compiled code, by name and first line."""
+    text = text.removeprefix("\ufeff")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text.removeprefix("\ufeff"), file)
-            module = compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            tree = ast.parse(text, file)
+            module = compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):
-        return nodes, compiled
-    _mangle(tree, "")
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda):
-            nodes.setdefault(("<lambda>", node.lineno), []).append(node)
-        elif isinstance(node, ast.FunctionDef):
-            first_line = min(inner.lineno for inner in (node, *node.decorator_list))  # type: ignore[attr-defined]
-            nodes.setdefault((node.name, first_line), []).append(node)
+        return None
+    compiled: dict[tuple[str, int], list[CodeType]] = {}
     for code in _nested_code(module):
         compiled.setdefault((code.co_name, code.co_firstlineno), []).append(code)
-    return nodes, compiled
+    return tree, compiled
+
+
+def _definitions(parent: ast.AST, code: CodeType, owner: str) -> Iterator[tuple[Any, str]]:
+    """The functions with the name and the first line of `code`, each with the class that it is in."""
+    line = code.co_firstlineno
+    for node in ast.iter_child_nodes(parent):
+        first = min(getattr(part, "lineno", line) for part in (node, *getattr(node, "decorator_list", ())))
+        if first <= line <= getattr(node, "end_lineno", line):
+            is_function = isinstance(node, (ast.FunctionDef, ast.Lambda))
+            if is_function and first == line and getattr(node, "name", "<lambda>") == code.co_name:
+                yield node, owner
+            yield from _definitions(
+                node, code, node.name.lstrip("_") if isinstance(node, ast.ClassDef) else owner
+            )
 
 
 def _nested_code(code: CodeType) -> Iterator[CodeType]:
