@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.frontend import attributes, calls, containers, control, operators, prelude, static
+from graphcell.frontend import attributes, calls, containers, operators, prelude, static
 from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
@@ -31,7 +31,7 @@ def iterate(trace: Trace, value: Any) -> Iter:
     if isinstance(value, Iter):
         return value
     if isinstance(value, OneOf):
-        return iterate(trace, control.split(trace, value, lambda option: tuple(to_list(trace, option))))
+        return _of_chosen_sequence(trace, value)
     if isinstance(value, View):
         return new_iterator(trace, getattr(containers.opened(trace, value.parts[0]), value.form)(), value)
     if isinstance(value, (Range, range, Box)):
@@ -44,6 +44,15 @@ def iterate(trace: Trace, value: Any) -> Iter:
     if (method := attributes.special(trace, value, "__iter__")) is not ABSENT:
         return iterate(trace, calls.call(trace, method, [], {}))
     raise Unsupported(f"iterating over a {attributes.type_of(value).__name__}")
+
+
+def _of_chosen_sequence(trace: Trace, choice: OneOf) -> Iter:
+    are_sequences = all(
+        issubclass(attributes.type_of(x), (list, tuple, Box)) for x in choice.options.values()
+    )
+    if not are_sequences or type(count := operators.length(trace, choice)) is not int:
+        raise Unsupported("a tensor's value decides how many items there are to iterate over")
+    return new_iterator(trace, (operators.get_item(trace, choice, i) for i in range(count)), choice)
 
 
 def _by_index(trace: Trace, value: Any) -> Iter:

@@ -51,6 +51,10 @@ def run_while(trace: Trace, frame: Frame, node: ast.While) -> None:
 
 def run_for(trace: Trace, frame: Frame, node: ast.For) -> None:
     iterable = expressions.evaluate(trace, frame, node.iter)
+    control.split(trace, iterable, lambda option: _run_over(trace, frame, node, option))
+
+
+def _run_over(trace: Trace, frame: Frame, node: ast.For, iterable: Any) -> None:
     iterator = iteration.iterate(trace, iterable)
     is_private = iterator is not iterable or isinstance(node.iter, ast.Call)
     with trace.keeping(iterator):

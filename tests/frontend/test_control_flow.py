@@ -199,6 +199,18 @@ def test_a_branch_decides_which_list_is_changed(x):
     return first, second, chosen
 
 
+@case()
+def test_iterating_over_a_list_that_a_branch_chose(x):
+    short, long, other = [x], [x, x * 2], [x * 3, x]
+    for item in short if x[0] > 0 else long:
+        x = x + item
+    chosen, seen = other if x[0] > 0 else long, []
+    for _, item in enumerate(chosen):
+        chosen[1] = x * 5
+        seen.append(item)
+    return x, seen
+
+
 @case(raises=True)
 def test_a_variable_that_one_path_leaves_unbound(x):
     while x[0] < 1:

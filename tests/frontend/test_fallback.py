@@ -88,6 +88,10 @@ def with_growing_list(x):
     return kept
 
 
+def with_chosen_length(x):
+    return sum(v * 2 for v in ([x] if x[0] > 0 else [x, x]))
+
+
 def with_shared_closure(x):
     def bump():
         nonlocal x
@@ -131,6 +135,7 @@ def with_array_write(x, array=np.zeros(2)):  # noqa: B008
 
 
 FALLING_BACK = [
+    with_chosen_length,
     *(
         through_scipy,
         with_finally,
@@ -207,6 +212,7 @@ def test_a_returned_closure_and_iterator_work():
     assert function(2).tolist() == [4, 6] and next(iterator) == (2, "a")
 
 
+@pytest.mark.filterwarnings("ignore:.*keeps recompiling")
 @pytest.mark.parametrize("function", [with_try, with_context, with_generator, countdown, with_mask])
 def test_gradients_flow_through_python_that_uses_tensors(function):
     def loss(x):
