@@ -221,7 +221,7 @@ _intrinsic(collections.OrderedDict)(
 _intrinsic(sorted)(
     lambda trace, items, *, key=None, reverse=False: containers.sort(trace, items, key, reverse)
 )
-_intrinsic(iter)(lambda trace, items: iteration.iterate(trace, items))
+_intrinsic(iter, by_option=0)(lambda trace, items: iteration.iterate(trace, items))
 _intrinsic(slice, by_option=3)(lambda trace, *bounds: static.attempt(slice, *bounds))
 _intrinsic(tuple.__new__)(lambda trace, cls, items=(): tuple.__new__(cls, iteration.to_list(trace, items)))
 _applied_by(lambda: _combined, itertools.product, itertools.zip_longest, itertools.pairwise)
@@ -304,7 +304,7 @@ def _zip(trace: Trace, *iterables: Any, strict: Any = False) -> Iter:
     return zipped
 
 
-@_intrinsic(enumerate)
+@_intrinsic(enumerate, by_option=0)
 def _enumerate(trace: Trace, iterable: Any, start: Any = 0) -> Iter:
     source = iteration.iterate(trace, iterable)
 
