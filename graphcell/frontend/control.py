@@ -182,7 +182,7 @@ def repeat(trace: Trace, go: Value, body: Callable[[], Value], trips: int | None
     before = Heap(trace)
     for box in before.boxes():
         identity.roots_of(trace, box)
-    token = identity.fresh(trace)
+    token = identity.reserve_for_loop(trace)
     paths = [Path(Builder(), before)]
     slots: list[_Slot] = []
     join = Join(trace, paths, before, token)
@@ -217,7 +217,7 @@ def repeat(trace: Trace, go: Value, body: Callable[[], Value], trips: int | None
     with builder.active():
         carried = [
             moved_to(end[1], FLAG.place),
-            *_values(_renumbered(trace, flatten(paths[-1]), token), layout.types),
+            *_values(_renumbered(flatten(paths[-1]), token), layout.types),
         ]
     initial = [moved_to(go, FLAG.place), *_values(flatten(paths[0]), layout.types)]
     test = open_region(lambda go, *_: [go], [value.type for value in initial])
@@ -225,9 +225,9 @@ def repeat(trace: Trace, go: Value, body: Callable[[], Value], trips: int | None
     _store_all(slots, join.build(layout, iter(final[1:])))
 
 
-def _renumbered(trace: Trace, leaves: Leaves, first: int) -> Leaves:
+def _renumbered(leaves: Leaves, first: int) -> Leaves:
     found = {i: (leaf.value, leaf.roots) for i, leaf in enumerate(leaves) if leaf and leaf.roots}
-    renamed = dict(zip(found, identity.renumber(trace, list(found.values()), first)))
+    renamed = dict(zip(found, identity.renumber(list(found.values()), first)))
     return [Leaf(renamed[i]) if i in renamed else leaf for i, leaf in enumerate(leaves)]
 
 

@@ -30,6 +30,11 @@ def fresh(trace: Trace, count: int = 1) -> int:
     return trace.last_identity - count + 1
 
 
+def reserve_for_loop(trace: Trace) -> int:
+    """A loop's own root, and after it room to rename its tensors, which its inner loops must see as older."""
+    return fresh(trace, 2**24)
+
+
 def is_joined(box: Box) -> bool:
     return "_identity" in vars(box)
 
@@ -75,12 +80,12 @@ def write_through(trace: Trace, written: Any) -> None:
             other._value.boxed = True
 
 
-def renumber(trace: Trace, identities: Sequence[tuple[Value, Roots]], first: int) -> list[Value]:
+def renumber(identities: Sequence[tuple[Value, Roots]], first: int) -> list[Value]:
     """The identities that a loop passes to its next iteration, which will make its tensors all over again.
 
     Those from `first` up were made in the loop. Each is renamed after the first variable that holds it.
     """
-    start, renamed = fresh(trace, len(identities)), []
+    start, renamed = first + 1, []
     for position, (identity, roots) in enumerate(identities):
         name = filled(INDEX, start + position)
         for earlier in reversed(range(position)):

@@ -13,6 +13,10 @@ from graphcell.tensor.box import Box
 Choices = tuple[tuple[OneOf, int], ...]  # each has to take that option
 
 
+def _options(value: Any) -> list[Any]:
+    return list(value.options.values()) if isinstance(value, OneOf) else [value]
+
+
 class Leaving:
     def __init__(self, trace: Trace, values: Sequence[Any]) -> None:
         self._trace = trace
@@ -46,8 +50,8 @@ class Leaving:
 
     def needs_base(self, box: Box) -> bool:
         """Whether the caller can see a tensor that this one was sliced from."""
-        links = box._base.options.values() if isinstance(box._base, OneOf) else [box._base]
-        bases = [link[0] for link in links if isinstance(link, tuple)]
+        links = [link for link in _options(box._base) if isinstance(link, tuple)]
+        bases = [base for link in links for base in _options(link[0])]
         return any(self._is_visible(base) or self.needs_base(base) for base in bases)
 
     def _is_visible(self, box: Box) -> bool:

@@ -192,6 +192,24 @@ def test_aliases_survive_a_loop(x):
 
 
 @case()
+def test_aliases_survive_nested_loops(x):
+    kept, rounds = x, x[0] * 0
+    while rounds < 2:
+        inner = rounds
+        while inner > 0:
+            kept, inner = x, inner - 1
+        if rounds < 1:
+            x = x + 1
+        rounds = rounds + 1
+    return x, kept
+
+
+@case()
+def test_slices_of_tensors_with_different_shapes_are_joined(x):
+    return x[:1] if x[0] > 0 else x.tile((2,))[:1]
+
+
+@case()
 def test_a_branch_decides_which_list_is_changed(x):
     first, second = [x], [x * 2]
     chosen = first if x[0] > 0 else second
