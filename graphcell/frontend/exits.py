@@ -10,12 +10,11 @@ from typing import Any
 
 from graphcell.frontend import control
 from graphcell.frontend.trace import EXIT, RESULT, Frame, Trace
-from graphcell.frontend.values import DEAD, Exit, OneOf, one_of
+from graphcell.frontend.values import DEAD, Exit, OneOf, one_of, options_of
 
 
 def possible(frame: Frame) -> set[Exit]:
-    exit_ = frame.locals[EXIT]
-    return set(exit_.options.values()) if isinstance(exit_, OneOf) else {exit_}
+    return set(options_of(frame.locals[EXIT]))
 
 
 def may_run(frame: Frame) -> bool:

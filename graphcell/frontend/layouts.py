@@ -25,6 +25,7 @@ from graphcell.frontend.values import (
     Number,
     OneOf,
     number_type,
+    options_of,
     parts_of,
     with_parts,
 )
@@ -88,7 +89,7 @@ class Join:
     def infer(self, found: Sequence[tuple[Path, Any]]) -> Layout:
         groups: dict[Hashable, list[tuple[Path, Any]]] = {}
         for path, value in found:
-            for option in value.options.values() if isinstance(value, OneOf) else (value,):
+            for option in options_of(value):
                 if option is not DEAD:
                     groups.setdefault(self._key(path, option), []).append((path, option))
         if len(groups) > _MOST_OPTIONS:

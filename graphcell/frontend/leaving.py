@@ -7,14 +7,10 @@ from typing import Any
 
 from graphcell.frontend import identity
 from graphcell.frontend.trace import Trace
-from graphcell.frontend.values import OneOf, parts_of
+from graphcell.frontend.values import OneOf, options_of, parts_of
 from graphcell.tensor.box import Box
 
 Choices = tuple[tuple[OneOf, int], ...]  # each has to take that option
-
-
-def _options(value: Any) -> list[Any]:
-    return list(value.options.values()) if isinstance(value, OneOf) else [value]
 
 
 class Leaving:
@@ -50,8 +46,8 @@ class Leaving:
 
     def needs_base(self, box: Box) -> bool:
         """Whether the caller can see a tensor that this one was sliced from."""
-        links = [link for link in _options(box._base) if isinstance(link, tuple)]
-        bases = [base for link in links for base in _options(link[0])]
+        links = [link for link in options_of(box._base) if isinstance(link, tuple)]
+        bases = [base for link in links for base in options_of(link[0])]
         return any(self._is_visible(base) or self.needs_base(base) for base in bases)
 
     def _is_visible(self, box: Box) -> bool:

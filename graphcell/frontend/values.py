@@ -209,6 +209,11 @@ class OneOf(Symbolic):
         return one_of(self.tag, {code: option for code, option in self.options.items() if keep(option)})
 
 
+def options_of(value: Any) -> list[Any]:
+    """What `value` may be at run time."""
+    return list(value.options.values()) if isinstance(value, OneOf) else [value]
+
+
 def one_of(tag: Value, options: dict[int, Any]) -> Any:
     first = next(iter(options.values()))
     return first if all(option is first for option in options.values()) else OneOf(tag, options)

@@ -33,7 +33,8 @@ class _Gradient(Compilable):
             else:
                 target = target.__self__ if isinstance(target.__self__, Compilable) else target.__func__
         if isinstance(target, types.FunctionType):
-            return _programs.setdefault(target.__code__, new_program(target.__qualname__))
+            code = target.__code__
+            return _programs.get(code) or _programs.setdefault(code, new_program(target.__qualname__))
         return target._program() if isinstance(target, Compilable) else super()._program()
 
     @property
