@@ -7,9 +7,12 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "graphcell"
-# From the bottom up. `ops`, `common` and the top level only re-export, so no layer may import them.
-LAYERS = ["log", "context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn", "train"]
-RE_EXPORTS = ["ops", "common", "__init__", "__main__"]
+# From the bottom up. Those in RE_EXPORTS only re-export, so no layer may import them.
+LAYERS = [
+    "log", "extras", "context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn",
+    "exchange", "dataset", "train", "models",
+]  # fmt: skip
+RE_EXPORTS = ["ops", "common", "communication", "__init__", "__main__"]
 LATE_RE_EXPORT = ("parallel/__init__.py", "transforms")  # `graphcell.parallel.plan`
 
 
