@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 Kind = Literal["bool", "int", "uint", "float", "complex", "stack"]
@@ -15,11 +15,15 @@ Kind = Literal["bool", "int", "uint", "float", "complex", "stack"]
 class DType:
     name: str
     kind: Kind
-    numpy: np.dtype[Any]
+    itemsize: int
 
-    @property
-    def itemsize(self) -> int:
-        return self.numpy.itemsize
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes  # late, because some releases take seconds to import
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(object if self.kind == "stack" else self.name)
 
     @property
     def is_integer(self) -> bool:
@@ -40,28 +44,28 @@ class DType:
         return from_name, (self.name,)
 
 
-bool_ = DType("bool", "bool", np.dtype(np.bool_))
-int8 = DType("int8", "int", np.dtype(np.int8))
-int16 = DType("int16", "int", np.dtype(np.int16))
-int32 = DType("int32", "int", np.dtype(np.int32))
-int64 = DType("int64", "int", np.dtype(np.int64))
-uint8 = DType("uint8", "uint", np.dtype(np.uint8))
-uint16 = DType("uint16", "uint", np.dtype(np.uint16))
-uint32 = DType("uint32", "uint", np.dtype(np.uint32))
-uint64 = DType("uint64", "uint", np.dtype(np.uint64))
-bfloat16 = DType("bfloat16", "float", np.dtype(ml_dtypes.bfloat16))
-float16 = DType("float16", "float", np.dtype(np.float16))
-float32 = DType("float32", "float", np.dtype(np.float32))
-float64 = DType("float64", "float", np.dtype(np.float64))
-complex64 = DType("complex64", "complex", np.dtype(np.complex64))
-complex128 = DType("complex128", "complex", np.dtype(np.complex128))
+bool_ = DType("bool", "bool", 1)
+int8 = DType("int8", "int", 1)
+int16 = DType("int16", "int", 2)
+int32 = DType("int32", "int", 4)
+int64 = DType("int64", "int", 8)
+uint8 = DType("uint8", "uint", 1)
+uint16 = DType("uint16", "uint", 2)
+uint32 = DType("uint32", "uint", 4)
+uint64 = DType("uint64", "uint", 8)
+bfloat16 = DType("bfloat16", "float", 2)
+float16 = DType("float16", "float", 2)
+float32 = DType("float32", "float", 4)
+float64 = DType("float64", "float", 8)
+complex64 = DType("complex64", "complex", 8)
+complex128 = DType("complex128", "complex", 16)
 
 ALL = (
     *(bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64),
     *(bfloat16, float16, float32, float64, complex64, complex128),
 )
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
 
 
 def from_name(name: str) -> DType:
@@ -71,7 +75,7 @@ def from_name(name: str) -> DType:
 
 
 def from_numpy(dtype: np.dtype[Any]) -> DType:
-    found = _BY_NUMPY.get(dtype) or _BY_NAME.get(dtype.name)  # by name when byte-swapped
+    found = _BY_NUMPY.get(dtype) or _BY_NAME.get(dtype.name)  # by name for bfloat16, or when byte-swapped
     if found is None:
         raise TypeError(f"A tensor cannot hold NumPy's {dtype}. The dtypes are {', '.join(_BY_NAME)}.")
     return found

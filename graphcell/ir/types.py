@@ -10,8 +10,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from graphcell.ir.dtypes import DType
 from graphcell.ir.places import CPU, Place
 
@@ -81,4 +79,4 @@ class StackDType(DType):
 
 @functools.cache
 def stack_of(element: TensorType) -> TensorType:
-    return TensorType(StackDType(f"stack<{element}>", "stack", np.dtype(object), element), (), element.place)
+    return TensorType(StackDType(f"stack<{element}>", "stack", 8, element), (), element.place)
