@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -11,11 +11,13 @@ from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.program import Program
 from graphcell.backend.cpu.runtime import make_callable
 from graphcell.backend.cpu.target import Target, host_target
+from graphcell.backend.loops.costs import operations, traffic
 from graphcell.backend.loops.listing import summary
 from graphcell.backend.lowering.graphs import lower
+from graphcell.backend.measuring import KernelReport
 from graphcell.backend.preparation import expand, fingerprint, require_addressable
 from graphcell.backend.recent import Recent
-from graphcell.backend.schedule import Launch, walk
+from graphcell.backend.schedule import Launch, Loop, Step, nested
 from graphcell.ir.graph import Graph, Node
 from graphcell.ir.origin import Origin
 from graphcell.ir.types import TensorType
@@ -33,15 +35,6 @@ class CheckFailed(Exception):
 
 
 @dataclass(frozen=True)
-class KernelReport:
-    summary: str
-    origin: Origin
-
-    def __str__(self) -> str:
-        return self.summary
-
-
-@dataclass(frozen=True)
 class Executable:
     # Takes an aligned, C-contiguous array for each input, and gives a new array for each output that is
     # not an update. An updated input must share its storage with no other.
@@ -55,7 +48,7 @@ class _Compiled:
     """What equal graphs share."""
 
     program: Program
-    kernels: tuple[tuple[str, int], ...]  # the summary and the site of each
+    kernels: tuple[tuple[str, int, int, int], ...]  # the summary, site, operations and bytes of each
     arena_bytes: int
 
 
@@ -91,9 +84,12 @@ def compile_graph(graph: Graph, updates: Mapping[int, int] = MappingProxyType({}
             )
             _compiled.put(key, compiled, weight=constants + 8 * _KIB * (8 + len(compiled.kernels)))
     kernels = tuple(
-        KernelReport(text, nodes[site].origin if nodes else Origin()) for text, site in compiled.kernels
+        KernelReport(text, nodes[site].origin if nodes else Origin(), *costs)
+        for text, site, *costs in compiled.kernels
     )
-    return Executable(make_callable(compiled.program, _Effects(nodes)), kernels, compiled.arena_bytes)
+    return Executable(
+        make_callable(compiled.program, _Effects(nodes), kernels), kernels, compiled.arena_bytes
+    )
 
 
 def require_valid(graph: Graph, updates: Mapping[int, int]) -> None:
@@ -108,12 +104,23 @@ def require_valid(graph: Graph, updates: Mapping[int, int]) -> None:
             raise ValueError(f"a stack cannot enter or leave a compiled graph, got {var.type}")
 
 
+def _launches(steps: Sequence[Step]) -> Iterator[Launch]:
+    """In the order of a program's table."""
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step
+        yield from _launches([*step.body, *step.test] if isinstance(step, Loop) else nested(step))
+
+
 def _compile(graph: Graph, updates: Mapping[int, int], target: Target) -> _Compiled:
     require_addressable(graph)
     schedule = lower(graph, updates, target.lanes())
     plan = plan_memory(schedule)
     returned = [type for position, type in enumerate(graph.output_types) if position not in updates]
-    kernels = [(summary(step.kernel), step.site) for step in walk(schedule.steps) if isinstance(step, Launch)]
+    kernels = [
+        (summary(step.kernel), step.site, operations(step.kernel), traffic(step.kernel))
+        for step in _launches(schedule.steps)
+    ]
     return _Compiled(
         Program(schedule, plan, (graph.input_types, returned), target), tuple(kernels), plan.nbytes
     )

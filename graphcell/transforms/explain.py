@@ -59,15 +59,20 @@ class Report:
         )
 
 
+def compiled_call(fn_or_cell: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+    """Calls it with a tuple and a dict of arguments, compiled whatever the mode."""
+    if isinstance(fn_or_cell, Compilable):
+        return fn_or_cell._call_compiled
+    is_compiled_method = isinstance(getattr(fn_or_cell, "__func__", None), Compilable)
+    function = fn_or_cell if is_compiled_method else ms_function(fn_or_cell)
+    return lambda args, kwargs: function(*args, **kwargs)
+
+
 def explain(fn_or_cell: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Make one compiled call, whatever the mode, and report how it ran. The call's side effects happen."""
     recording = Recording()
     with setting(recording=recording):
-        if isinstance(fn_or_cell, Compilable):
-            result = fn_or_cell._call_compiled(args, kwargs)
-        else:
-            is_compiled_method = isinstance(getattr(fn_or_cell, "__func__", None), Compilable)
-            result = (fn_or_cell if is_compiled_method else ms_function(fn_or_cell))(*args, **kwargs)
+        result = compiled_call(fn_or_cell)(args, kwargs)
     # The first for each line is the cause; later ones on that line follow from it.
     by_line = {(fallback.file, fallback.line): fallback for fallback in reversed(recording.fallbacks)}
     return Report(

@@ -16,6 +16,7 @@ from graphcell.backend.cpu.records import LINK_BYTES, Frame, Instance, Status, r
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.cpu.threads import ThreadPool
 from graphcell.backend.llvm.functions import Function
+from graphcell.backend.measuring import KernelReport, Measurable
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray
 
@@ -56,7 +57,9 @@ def _method(target: Target) -> int:
     return ctypes.addressof(definition)
 
 
-def make_callable(program: Program, effects: Effects) -> Callable[..., tuple[NDArray, ...]]:
+def make_callable(
+    program: Program, effects: Effects, kernels: Sequence[KernelReport]
+) -> Callable[..., tuple[NDArray, ...]]:
     """The builtin alone keeps alive all that a call needs, and its memory is freed with it."""
     words = np.zeros(len(Instance), np.int64)
     words[Instance.PROGRAM] = program.address
@@ -64,7 +67,9 @@ def make_callable(program: Program, effects: Effects) -> Callable[..., tuple[NDA
     weakref.finalize(instance, _free_spare_frame, words).atexit = False
     with jit.lock:
         method = _method(program.target)
-    return _new_builtin(method, (instance, functools.partial(_finish, program, effects)), None)
+    return _new_builtin(
+        method, (instance, functools.partial(_finish, program, effects), Measurable(words, kernels)), None
+    )
 
 
 def _free_spare_frame(instance: NDArray) -> None:
