@@ -14,6 +14,14 @@ def as_tensor(data: Any) -> Tensor:
     return data if isinstance(data, Tensor) else Tensor(data)
 
 
+def as_image(owner: object, sequences: Any) -> Tensor:
+    """(N, C, L) as (N, C, 1, L), for a 1-D layer that is built on the 2-D operator."""
+    x = as_tensor(sequences)
+    if x.ndim != 3:
+        raise ValueError(f"{type(owner).__name__} needs an input of shape (N, C, L), got {x.shape}.")
+    return x.expand_dims(2)
+
+
 def _label(owner: object, name: str) -> str:
     return f"{owner if isinstance(owner, str) else type(owner).__name__}: {name!r}"
 

@@ -8,7 +8,9 @@ from typing import Any, Self
 
 from graphcell.frontend import source
 from graphcell.frontend.protocol import Scoped, is_taking_gradient
+from graphcell.ir.dtypes import DType
 from graphcell.nn.parallel_cell import ParallelCell
+from graphcell.nn.precision import PRECISION_FLAGS, with_precision
 from graphcell.tensor.devices import to_place
 from graphcell.tensor.parameter import UNNAMED, Parameter, ParameterTuple
 from graphcell.tensor.tensor import Tensor
@@ -25,6 +27,7 @@ class Cell(Compilable, Scoped, ParallelCell):
     training = False
     auto_prefix = True
     requires_grad = False
+    _precision: DType | None = None
     _prefix = ""  # of its Parameters' names
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -48,12 +51,15 @@ class Cell(Compilable, Scoped, ParallelCell):
         boundary = self._boundary
         if boundary is not None:
             args = boundary.enter(*args)
+        forward = (
+            self.construct if self._precision is None else with_precision(self.construct, self._precision)
+        )
         if is_taking_gradient() and hasattr(self, "bprop"):
             if kwargs:
                 raise TypeError(f"{type(self).__name__} has a bprop, so its arguments must be positional.")
-            output = call_with_bprop(self.construct, self.bprop, args)
+            output = call_with_bprop(forward, self.bprop, args)
         else:
-            output = self.construct(*args, **kwargs)
+            output = forward(*args, **kwargs)
         return output if boundary is None else boundary.leave(output)
 
     def compile_and_run(self, *args: Any, **kwargs: Any) -> Any:
@@ -143,6 +149,14 @@ class Cell(Compilable, Scoped, ParallelCell):
                         found[member] = paths.get(member) or (f"{path}.{own}" if path else own)
         return iter([(path, parameter) for parameter, path in found.items()])
 
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """PyTorch's name for `parameters_and_names`."""
+        return self.parameters_and_names(prefix, recurse)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """PyTorch's name for `get_parameters`. On an optimizer, `parameters` is a tuple instead."""
+        return self.get_parameters(recurse)
+
     def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
         return iter([parameter for _, parameter in self.parameters_and_names(expand=expand)])
 
@@ -187,12 +201,25 @@ class Cell(Compilable, Scoped, ParallelCell):
         self.requires_grad = requires_grad
         return self
 
+    def to_float(self, dst_type: Any) -> Self:
+        """Have this Cell and all under it compute in float16, bfloat16 or float32.
+
+        Float inputs are cast on the way in, and Parameters where an operator reads them. The Parameters
+        themselves, and so their gradients, keep their dtype.
+        """
+        if not any(dst_type is dtype for dtype in PRECISION_FLAGS.values()):
+            raise ValueError(f"to_float takes graphcell.float16, bfloat16 or float32, got {dst_type!r}.")
+        return self.add_flags_recursive(
+            **{flag: dtype is dst_type for flag, dtype in PRECISION_FLAGS.items()}
+        )
+
     def add_flags(self, **flags: Any) -> Self:
-        """Set each flag as an attribute."""
-        if flags.get("fp16"):
-            raise NotImplementedError(
-                "Mixed precision is not available. Cast the inputs and Parameters instead."
-            )
+        """Set each flag as an attribute. `fp16`, `bf16` and `fp32` choose a precision, like `to_float`."""
+        for name, dtype in PRECISION_FLAGS.items():
+            if flags.get(name):
+                self._precision = dtype
+            elif name in flags and self._precision is dtype:
+                self._precision = None
         for name, value in flags.items():
             setattr(self, name, value)
         return self

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 from graphcell.ir.primitive import state
 from graphcell.ir.primitives.operators import Strategy
 from graphcell.ir.values import NotConcreteError, Value
 from graphcell.tensor.applications import apply_recorded, is_recorded
 from graphcell.tensor.errors import USER_ERRORS, locate
+from graphcell.tensor.precision import in_precision, precision
 from graphcell.tensor.tensor import Tensor
 
 
@@ -22,6 +23,8 @@ class Primitive:
     name: str = "Primitive"
     in_strategy: Strategy | None = None
     out_strategy: Strategy | None = None
+    # Which inputs it casts in a Cell that `to_float` was called on.
+    _casts: ClassVar[Literal["nothing", "parameters", "floats"]] = "parameters"
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__name__
@@ -31,6 +34,8 @@ class Primitive:
             self.name = name
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
+        if precision.dtype is not None and self._casts != "nothing":
+            inputs, named = in_precision((inputs, named), precision.dtype, self._casts == "parameters")
         try:
             if is_recorded():
                 return _as_tensors(apply_recorded(self, inputs, named))

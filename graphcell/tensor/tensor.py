@@ -23,6 +23,7 @@ from graphcell.tensor.arguments import kind_of, to_dtype, to_flag
 from graphcell.tensor.box import Box
 from graphcell.tensor.errors import reported
 from graphcell.tensor.operands import OPERANDS, duplicate, storable, stretched, value_of
+from graphcell.tensor.precision import in_precision, precision
 
 P = ParamSpec("P")
 
@@ -32,6 +33,8 @@ def operation(function: Callable[P, Value], name: str | None = None) -> Callable
 
     @functools.wraps(function)
     def wrapping(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        if precision.dtype is not None:
+            args, kwargs = in_precision((args, kwargs), precision.dtype, parameters_only=True)
         return Tensor._wrap(function(*args, **kwargs))
 
     return reported(name or function.__qualname__)(wrapping)
@@ -179,7 +182,36 @@ class Tensor(Box):
         return int(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        return np.array(self._contents() if copy else self.asnumpy(), dtype, copy=copy)
+        if copy is False and not self._shares_memory():
+            raise ValueError(f"NumPy can only have a copy of this {type(self).__name__}'s contents.")
+        if dtype is not None and dtype != self.dtype.numpy:
+            return np.array(self._contents(), dtype, copy=copy)
+        return self._as_array(copy)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """Always in the CPU's memory: the tensor's own, where `asnumpy` gives that."""
+        from graphcell.tensor import dlpack  # it is built on this module
+
+        if dl_device is not None and tuple(dl_device) != dlpack.HOST_DEVICE:
+            raise BufferError(f"A tensor can only be exported to the CPU, not to the device {dl_device}.")
+        if copy is False and not self._shares_memory():
+            raise BufferError(f"DLPack can only have a copy of this {type(self).__name__}'s contents.")
+        options = {"max_version": max_version} if max_version else {}
+        return dlpack.capsule_of(self._as_array(copy), stream=stream, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from graphcell.tensor import dlpack
+
+        return dlpack.HOST_DEVICE
+
+    def _shares_memory(self) -> bool:
+        """Whether `asnumpy` gives the storage itself. A Parameter's does not."""
+        return type(self).asnumpy is Tensor.asnumpy and (self._exposed or not is_gpu(self._value.type.place))
+
+    def _as_array(self, copy: bool | None) -> NDArray:
+        return self._contents().copy() if copy else self.asnumpy()
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         # Otherwise `np.sum(tensor)` would call the method of that name, with NumPy's own keywords.

@@ -98,9 +98,6 @@ from graphcell.tensor.operators.gathers import (
     UnsortedSegmentSum,
 )
 from graphcell.tensor.operators.images import (
-    AvgPool,
-    MaxPool,
-    MaxPoolWithArgmax,
     ResizeBilinear,
     ResizeNearestNeighbor,
 )
@@ -112,6 +109,7 @@ from graphcell.tensor.operators.losses import (
     SparseSoftmaxCrossEntropyWithLogits,
 )
 from graphcell.tensor.operators.normalization import BatchNorm, BiasAdd, L2Normalize, LayerNorm
+from graphcell.tensor.operators.pooling import *  # noqa: F403
 from graphcell.tensor.operators.random import (
     Dropout,
     DropoutDoMask,

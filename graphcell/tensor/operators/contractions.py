@@ -25,6 +25,8 @@ from graphcell.tensor.primitive import Primitive
 class BatchMatMul(Primitive):
     """The product over the last two axes. The others broadcast."""
 
+    _casts = "floats"
+
     def __init__(self, transpose_a: bool = False, transpose_b: bool = False) -> None:
         self.transpose_a = to_flag(transpose_a, "transpose_a")
         self.transpose_b = to_flag(transpose_b, "transpose_b")
@@ -43,6 +45,8 @@ class MatMul(BatchMatMul):
 
 class _Convolution(Primitive):
     """The kernel is (out, in / group, height, width), or (out, height, width, in / group) for NHWC."""
+
+    _casts = "floats"
 
     def __init__(
         self,

@@ -139,5 +139,13 @@ BitwiseOr = applying("BitwiseOr", arithmetic.bitwise_or)
 BitwiseXor = applying("BitwiseXor", arithmetic.bitwise_xor)
 
 Select = applying("Select", arithmetic.where)
-Cast = applying("Cast", lambda x, dtype: value_of(x, to_dtype(dtype)))
 Identity = applying("Identity", lambda x: value_of(x))
+
+
+class Cast(_WithoutAttributes):
+    """(x, dtype): a tensor or a Python number, in that dtype."""
+
+    _casts = "nothing"
+
+    def _apply(self, x: Any, dtype: Any) -> Value:
+        return value_of(x, to_dtype(dtype))

@@ -1,4 +1,4 @@
-"""Pooling and resizing, and the layout and padding rules that they share with convolution."""
+"""Resizing, and the layout and padding rules that pooling and convolution share."""
 
 from __future__ import annotations
 
@@ -8,25 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.ir import dtypes
-from graphcell.ir.primitives.composites import max_pool, pad_last
-from graphcell.ir.primitives.elementwise import cast
 from graphcell.ir.primitives.indexing import gather
-from graphcell.ir.primitives.reductions import argmax, reduce_sum
-from graphcell.ir.primitives.sources import iota
-from graphcell.ir.primitives.views import reshaped, windows
+from graphcell.ir.primitives.views import reshaped
 from graphcell.ir.types import Shape
 from graphcell.ir.values import NDArray, Value
 from graphcell.tensor import arithmetic, shaping
 from graphcell.tensor.arguments import to_choice, to_flag, to_ints
-from graphcell.tensor.operands import fitted, value_of
+from graphcell.tensor.operands import value_of
 from graphcell.tensor.primitive import Primitive
 
 Pair = tuple[int, int]
 
 
-def to_pair(argument: Any, what: str) -> Pair:
-    sizes = to_ints(argument, what, minimum=1)
+def to_pair(argument: Any, what: str, minimum: int = 1) -> Pair:
+    sizes = to_ints(argument, what, minimum)
     if len(sizes) not in (1, 2) and (len(sizes) != 4 or sizes[:2] != (1, 1)):
         raise ValueError(f"{what} must be an int, (height, width) or (1, 1, height, width), not {sizes}")
     return sizes[-2:][0], sizes[-1]
@@ -54,65 +49,6 @@ def same_padding(image: Shape, window: Sequence[int], strides: Pair) -> tuple[Pa
         for size, reach, stride in zip(image[2:], window, strides)
     )
     return (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
-
-
-class _Pool(Primitive):
-    def __init__(
-        self, kernel_size: Any = 1, strides: Any = 1, pad_mode: str = "valid", data_format: str = "NCHW"
-    ) -> None:
-        self.kernel_size, self.strides = to_pair(kernel_size, "kernel_size"), to_pair(strides, "strides")
-        self.pad_mode = to_choice(pad_mode, "pad_mode", "valid", "same")
-        self.data_format = to_format(data_format)
-
-    def _image(self, x: Any) -> tuple[Value, tuple[Pair, Pair]]:
-        """The image as NCHW, and its padding."""
-        image = channels_first(x, self.data_format)
-        if image.dtype.kind != "float":
-            raise TypeError("needs an image of floats")
-        if self.pad_mode == "same":
-            return image, same_padding(image.shape, self.kernel_size, self.strides)
-        if any(reach > size for reach, size in zip(self.kernel_size, image.shape[2:])):
-            raise ValueError(f"a window of {self.kernel_size} does not fit in the image")
-        return image, ((0, 0), (0, 0))
-
-    def _windows(self, x: Value, padding: tuple[Pair, Pair], fill: float) -> Value:
-        return windows(pad_last(x, padding, fill), window=self.kernel_size, strides=self.strides)
-
-
-class MaxPool(_Pool):
-    def _apply(self, x: Any) -> Any:
-        image, padding = self._image(x)
-        pooled = max_pool(image, window=self.kernel_size, strides=self.strides, padding=padding)
-        return channels_restored(pooled, self.data_format)
-
-
-class MaxPoolWithArgmax(MaxPool):
-    """Also gives each maximum's position in its own image, flattened as (channel, row, column)."""
-
-    def _apply(self, x: Any) -> tuple[Value, Value]:
-        image, padding = self._image(x)
-        patches = self._windows(image, padding, -math.inf)
-        winner = argmax(shaping.flatten(patches, 4), axis=4)
-        channel, row, column = (iota(type=winner.type, axis=axis) for axis in (1, 2, 3))
-        row = row * self.strides[0] + arithmetic.floor_divide(winner, self.kernel_size[1]) - padding[0][0]
-        column = column * self.strides[1] + arithmetic.floor_mod(winner, self.kernel_size[1]) - padding[1][0]
-        row, column = arithmetic.maximum(row, 0), arithmetic.maximum(column, 0)  # padding ties with -inf
-        position = (channel * image.shape[2] + row) * image.shape[3] + column
-        return super()._apply(x), channels_restored(cast(position, dtypes.int32), self.data_format)
-
-
-class AvgPool(_Pool):
-    """Padding is not counted in the average."""
-
-    def _apply(self, x: Any) -> Value:
-        image, padding = self._image(x)
-        wide = cast(image, dtypes.accumulator(image.dtype))
-        count: Any = math.prod(self.kernel_size)
-        if padding != ((0, 0), (0, 0)):
-            ones = fitted(1, wide.type.with_shape(image.shape[2:]))
-            count = reduce_sum(self._windows(ones, padding, 0), axes=(2, 3))
-        mean = arithmetic.divide(reduce_sum(self._windows(wide, padding, 0), axes=(4, 5)), count)
-        return channels_restored(cast(mean, image.dtype), self.data_format)
 
 
 class _Resize(Primitive):

@@ -49,6 +49,8 @@ class BatchNorm(Primitive):
     Training uses the batch's statistics, and moves `mean` and `variance` towards them by `momentum`.
     """
 
+    _casts = "nothing"
+
     def __init__(
         self,
         is_training: bool = False,
@@ -80,6 +82,8 @@ class BatchNorm(Primitive):
 
 class LayerNorm(Primitive):
     """Gives (y, mean, variance). The last two keep the reduced axes."""
+
+    _casts = "nothing"
 
     def __init__(self, begin_norm_axis: int = 1, begin_params_axis: int = 1, epsilon: float = 1e-7) -> None:
         self.begin_norm_axis = to_int(begin_norm_axis, "begin_norm_axis")

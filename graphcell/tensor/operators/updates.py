@@ -27,7 +27,11 @@ def _store(target: Tensor, value: Value) -> Value:
     return target._value
 
 
-class _Assignment(Primitive):
+class _Update(Primitive):
+    _casts = "nothing"
+
+
+class _Assignment(_Update):
     _combine: staticmethod[[Value, Value], Value]
 
     def _apply(self, variable: Any, value: Any) -> Value:
@@ -47,7 +51,7 @@ class AssignSub(_Assignment):
     _combine = staticmethod(lambda old, value: old - value)
 
 
-class _Scatter(Primitive):
+class _Scatter(_Update):
     _place: Callable[..., Value]
 
     def __init__(self, use_locking: bool = False) -> None:
@@ -87,7 +91,7 @@ def _state(variable: Any, *others: Any) -> list[Value]:
     return values
 
 
-class ApplyMomentum(Primitive):
+class ApplyMomentum(_Update):
     def __init__(self, use_nesterov: bool = False, use_locking: bool = False) -> None:
         self.use_nesterov = to_flag(use_nesterov, "use_nesterov")
         self.use_locking = to_flag(use_locking, "use_locking")
@@ -104,7 +108,7 @@ class ApplyMomentum(Primitive):
         return _store(variable, new)
 
 
-class Adam(Primitive):
+class Adam(_Update):
     def __init__(self, use_locking: bool = False, use_nesterov: bool = False) -> None:
         self.use_locking = to_flag(use_locking, "use_locking")
         self.use_nesterov = to_flag(use_nesterov, "use_nesterov")

@@ -1,0 +1,50 @@
+"""How a Cell runs after `to_float`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from graphcell.frontend.protocol import higher_order
+from graphcell.ir.dtypes import DType, bfloat16, float16, float32
+from graphcell.tensor.arguments import to_dtype
+from graphcell.tensor.precision import precision
+from graphcell.tensor.tensor import Tensor
+
+PRECISION_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
+
+
+def with_precision(function: Callable[..., Any], dtype: DType) -> Callable[..., Any]:
+    """`function` with its float inputs, and the Parameters that its operators read, cast to `dtype`."""
+
+    def lowered(*args: Any, **kwargs: Any) -> Any:
+        inputs, named = cast_floats(args, dtype), cast_floats(kwargs, dtype)
+        return _computing_in(lambda: function(*inputs, **named), to_dtype(dtype))
+
+    return lowered
+
+
+def cast_floats(data: Any, dtype: DType) -> Any:
+    """`data` with its float tensors cast. A container that has none to cast stays the same object."""
+    if isinstance(data, Tensor):
+        return data.astype(dtype, copy=False) if data.dtype.kind == "float" else data
+    if not isinstance(data, (tuple, list, dict)):
+        return data
+    items = list(data.values() if isinstance(data, dict) else data)
+    parts = [cast_floats(item, dtype) for item in items]
+    if all([new is old for new, old in zip(parts, items)]):
+        return data
+    if isinstance(data, dict):
+        return dict(zip(data, parts))
+    if hasattr(data, "_fields"):
+        return type(data)(*parts)
+    return parts if isinstance(data, list) else tuple(parts)
+
+
+@higher_order
+def _computing_in(function: Callable[[], Any], dtype: DType) -> Any:
+    previous, precision.dtype = precision.dtype, dtype
+    try:
+        return function()
+    finally:
+        precision.dtype = previous
