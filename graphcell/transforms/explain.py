@@ -61,7 +61,7 @@ class Report:
 
 def compiled_call(fn_or_cell: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
     """Calls it with a tuple and a dict of arguments, compiled whatever the mode."""
-    if isinstance(fn_or_cell, Compilable):
+    if isinstance(fn_or_cell, Compilable) and type(fn_or_cell).__call__ is Compilable.__call__:
         return fn_or_cell._call_compiled
     is_compiled_method = isinstance(getattr(fn_or_cell, "__func__", None), Compilable)
     function = fn_or_cell if is_compiled_method else ms_function(fn_or_cell)

@@ -81,8 +81,9 @@ class Profile:
         for row in shown:
             name = row.name if len(row.name) <= width else row.name[: width - 3] + "..."
             lines.append(
-                f"{row.seconds * 1e3:9.3f} {row.seconds / self.seconds:6.1%} {row.runs:5.4g} {row.gflops:8.1f} "
-                f"{row.gbps:6.1f} {'*' if row.parallel else ' '} {name:<{width}}  {row.where}".rstrip()
+                f"{row.seconds * 1e3:9.3f} {row.seconds / self.seconds:6.1%} {row.runs:5.4g} "
+                f"{row.gflops:8.1f} {row.gbps:6.1f} {'*' if row.parallel else ' '} "
+                f"{name:<{width}}  {row.where}".rstrip()
             )
         if rest:
             seconds = sum(row.seconds for row in rest)

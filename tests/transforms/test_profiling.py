@@ -22,7 +22,7 @@ def product_then_count(a, b):
 def test_kernels_are_counted_against_their_lines(tmp_path):
     report = gc.profile(product_then_count, ones(6, 7), ones(7, 5), repeat=2, trace=tmp_path / "trace.json")
     np.testing.assert_array_equal(report.result.asnumpy(), np.full((6, 5), 10))
-    by_source = {kernel.source: kernel for kernel in report.kernels}
+    by_source = {kernel.source: kernel for kernel in reversed(report.kernels)}
     product, step = by_source["y = a @ b"], by_source["y = y + 1"]
     assert (product.runs, product.flops, product.bytes) == (1, 2 * 6 * 7 * 5, 4 * (42 + 35 + 30))
     assert (product.file, product.line) == (__file__, product_then_count.__code__.co_firstlineno + 1)
