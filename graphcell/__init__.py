@@ -33,7 +33,7 @@ _LATE_NAMES = {
     "Trainer": "train",
     "build_optimizers": "nn.optim.building",
     "export": "exchange",
-    "from_dlpack": "exchange",
+    "from_dlpack": "tensor.dlpack",
     "jvp": "transforms.jacobians",
     "load_checkpoint": "train.serialization",
     "load_param_into_net": "train.serialization",

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from graphcell.frontend.errors import warn_at
@@ -12,6 +15,32 @@ from graphcell.ir.origin import calling_line
 
 MOST_SEGMENTS = 64
 _WARN_AFTER = 8
+_has_paused_collection = False
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Compiling makes millions of objects and frees few, so looking for cycles would double its time."""
+    global _has_paused_collection
+    if not gc.isenabled():
+        yield
+        return
+    _has_paused_collection = True
+    gc.disable()
+    try:
+        yield
+    finally:
+        _resume_collection()
+
+
+def _resume_collection() -> None:
+    global _has_paused_collection
+    if _has_paused_collection:
+        _has_paused_collection = False
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_resume_collection)  # the thread that paused it is gone
 
 
 class Site:
@@ -19,9 +48,8 @@ class Site:
 
     def __init__(self, name: str | None, warned: set[str]) -> None:
         self.name = name  # None in graphcell's own code, where one statement serves many of the user's
-        self.segments: list[
-            Segment
-        ] = []  # most recently used first; replaced, never changed, for threads' sake
+        # Most recently used first. The list is replaced, never changed, for threads' sake.
+        self.segments: list[Segment] = []
         self.history = History()
         self.compilations = 0
         self.reasons: list[str] = []  # for the latest compilations after the first
@@ -33,7 +61,8 @@ class Site:
     def add(self, make: Callable[[], Segment], arguments: tuple[Any, Any, Any]) -> Segment:
         """Compile a segment for `arguments`, which no other one accepts."""
         reason = self._why_missed(arguments)
-        segment = make()
+        with without_collection():
+            segment = make()
         self.compilations += 1
         self.promote(segment)
         if reason is not None:

@@ -113,6 +113,7 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
 
 def guard_code(trace: Trace, function: Outside) -> None:
     code, guards = function.real.__code__, trace.world.prologue
+    trace.world.guarded_code.add(function)
     if not (is_constant(function.source.code) and is_own_file(code.co_filename)):
         guards.require(
             f"{function.source.code}.__code__ is {guards.constant(code)}",

@@ -15,14 +15,14 @@ from typing import Any
 
 from graphcell.backend.placement import takes_values
 from graphcell.context import _settings
-from graphcell.frontend import attributes, calls, identity, statements
+from graphcell.frontend import attributes, calls, identity, statements, static
 from graphcell.frontend.epilogue import Epilogue
 from graphcell.frontend.errors import Fallback, FallbackError, NeedsValue, Raised, Stop, Unsupported
 from graphcell.frontend.guards import Prologue, Source
-from graphcell.frontend.outside import History, Input
+from graphcell.frontend.outside import History, Input, World
 from graphcell.frontend.scopes import Scope
 from graphcell.frontend.trace import EXIT, RESULT, Frame, Trace
-from graphcell.frontend.values import DEAD, Overlay
+from graphcell.frontend.values import DEAD, Method, Overlay
 from graphcell.ir.graph import Graph
 from graphcell.ir.origin import UNKNOWN, calling_line
 from graphcell.ir.primitive import at
@@ -129,7 +129,7 @@ def run(
 def whole_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Evaluate:
     def evaluate(trace: Trace, taping: bool) -> Epilogue:
         world = trace.world
-        function = world.adopt(callee, Source("callee", "callee"))
+        function = _adopt_callee(world, callee)
         world.prologue.require(f"len(args) == {len(args)}", f"there are {len(args)} positional arguments")
         names = tuple(kwargs)
         world.prologue.require(
@@ -148,6 +148,14 @@ def whole_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ev
         return epilogue
 
     return evaluate
+
+
+def _adopt_callee(world: World, callee: Any) -> Any:
+    """Paths start at the object of a method, which is what its user calls `self`."""
+    if not isinstance(callee, types.MethodType):
+        return world.adopt(callee, Source("callee", "callee"))
+    function = world.read(callee.__func__, "callee.__func__", static.name_of(callee))
+    return Method(None, (function, world.read(callee.__self__, "callee.__self__", "callee")))
 
 
 def some_statements(

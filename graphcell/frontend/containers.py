@@ -88,6 +88,8 @@ def _is_plain_key(key: Any) -> bool:
 
 def key_of(trace: Trace, key: Any) -> Any:
     """A value that hashes and compares as the key would."""
+    if type(key) is str:
+        return key
     if isinstance(key, tuple):
         return tuple.__new__(type(key), [key_of(trace, part) for part in key])
     if isinstance(key, Address) and not (isinstance(key.parts[0], Box) and is_joined(key.parts[0])):

@@ -14,13 +14,14 @@ from graphcell.backend.executable import CheckFailed
 from graphcell.context import _settings
 from graphcell.frontend import capture, protocol, purity, segment
 from graphcell.frontend.cache import Site
-from graphcell.frontend.errors import Fallback, FallbackError
+from graphcell.frontend.errors import Fallback, FallbackError, TooLarge, warn_at
 from graphcell.frontend.guards import MISS
 from graphcell.frontend.segment import IN_PYTHON, Build, Segment
 from graphcell.frontend.source import scope_of
 from graphcell.frontend.splitting import SplitFunction, split
 from graphcell.frontend.values import Exit
 from graphcell.ir.origin import calling_line, is_own_file
+from graphcell.tensor.precision import precision
 
 # A statement that has been compiled this often, say for shapes that depend on data, stays in Python.
 _MOST_STATEMENT_COMPILATIONS = 12
@@ -54,6 +55,11 @@ def setting(**values: Any) -> Iterator[None]:
         vars(current).update(previous)
 
 
+def is_ordinary() -> bool:
+    """Nothing that encloses the running code changes what a call means, or watches it."""
+    return not (current.eager or current.recording or protocol.gradients.depth or precision.dtype)
+
+
 def _record(site: Site, used: Segment) -> None:
     if (recording := current.recording) is not None:
         if site.name is not None:
@@ -77,10 +83,12 @@ class Program:
         self._name, self._build = name, build
         self._sites: dict[Any, Site] = {}
         self._warned: set[str] = set()
+        # The segment that ran the latest whole call, and the version of the settings that it is for.
+        self.latest: tuple[int, Any] = (-1, None)
 
     def site(self, place: Any, function: Any = None) -> Site:
         """`function` is the one that `place` is in, unless that is the entry."""
-        key = place, _settings.version, protocol.gradients.depth > 0
+        key = place, _settings.version, protocol.gradients.depth > 0, precision.dtype
         found = self._sites.get(key)
         if found is None:
             if len(self._sites) >= _MOST_SITES or any(other[1] != key[1] for other in list(self._sites)[:1]):
@@ -120,29 +128,51 @@ class Program:
 
     def finish(self, found: capture.Capture | capture.Stopped) -> Segment:
         if isinstance(found, capture.Stopped):
+            if isinstance(found.stop, TooLarge):
+                at = found.fallback
+                warn_at(f"This call of `{self._name}` is not compiled: {at.reason}.", at.file, at.line)
             return segment.in_python(found)
         return segment.compiled(found, self._build, protocol.is_taking_gradient())
 
     def call(
-        self, site: Site, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], strict: bool
+        self,
+        site: Site,
+        callee: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        strict: bool,
+        is_entry: bool = False,
     ) -> Any:
-        arguments = callee, args, kwargs
+        """With `is_entry`, a segment that runs the whole call becomes the `latest`."""
+        arguments, version = (callee, args, kwargs), _settings.version
 
         def make() -> Segment:
             return site.add(lambda: self.finish(self.parse(site, capture.whole_call(*arguments))), arguments)
 
         used, result = self.run(site, arguments, make)
-        if result is not IN_PYTHON and type(result) is not CheckFailed:
+        if type(result) is CheckFailed:
+            return self.repeat_in_python(failed_check(result), arguments, strict)
+        if result is not IN_PYTHON:
+            if is_entry and is_ordinary():
+                self.latest = version, used.run
             return result
-        if result is IN_PYTHON and (used is None or not used.raises):
-            _fall_back(used and used.fallback, strict)
-            return self._call_split(callee, args, kwargs)
-        fallback = _failed_check(result) if isinstance(result, CheckFailed) else used.fallback
-        # Nothing has changed yet, so Python can start afresh, and raise the right error at the right point.
+        if used is not None and used.raises:
+            return self.repeat_in_python(used.fallback, arguments, strict, used)
+        _fall_back(used and used.fallback, strict)
+        if used is not None and used.is_too_large:
+            return self.repeat_in_python(None, arguments, strict)
+        return self._call_split(callee, args, kwargs)
+
+    def repeat_in_python(
+        self, why: Fallback | None, arguments: tuple[Any, Any, Any], strict: bool, used: Segment | None = None
+    ) -> Any:
+        """Nothing has changed yet, so Python can start afresh, and raise the right error at the right point."""
+        callee, args, kwargs = arguments
         with setting(eager=True):
             result = callee(*args, **kwargs)
-        used.raises = False
-        _fall_back(fallback, strict)
+        if used is not None:
+            used.raises = False
+        _fall_back(why, strict)
         return result
 
     def _call_split(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -180,7 +210,7 @@ class Program:
         )
 
 
-def _failed_check(failure: CheckFailed) -> Fallback:
+def failed_check(failure: CheckFailed) -> Fallback:
     reason = f"the graph stopped ({failure.node.params['message']}), and Python ran the call instead"
     return Fallback.at(failure.node.origin, reason)
 

@@ -158,7 +158,8 @@ class Epilogue:
                 )
         if value is LOST_BASE:  # of a tensor from outside, which `_identify` puts in this one's place
             return "None"
-        assert static.is_static(value), f"a {type(value).__name__} reached the end of a trace"
+        if not static.is_static(value):
+            raise Unsupported(f"a {type(value).__name__} that compiled code makes is used outside it")
         return constant(value)
 
     def _mutable(self, value: Any) -> str:

@@ -60,6 +60,10 @@ class NeedsValue(Unsupported):
         super().__init__("a number that is known only at run time is needed at compile time")
 
 
+class TooLarge(Stop):
+    """Evaluating this would take too long. So would its pieces, so Python runs all of it."""
+
+
 class Raised(Stop):
     """Python would raise here. Running the code in Python gives the exact exception."""
 

@@ -40,6 +40,9 @@ _nested_scopes: weakref.WeakKeyDictionary[Scope, dict[Function, Scope]] = weakre
 
 
 def evaluate(trace: Trace, frame: Frame, node: ast.expr) -> Any:
+    if type(node) is ast.Name:  # half of all nodes
+        return variables.load(trace, frame, node.id)
+
     def operands(*nodes: ast.expr | None) -> list[Any]:
         values = _in_order(trace, frame, nodes)
         trace.locate(frame, node)
@@ -48,8 +51,6 @@ def evaluate(trace: Trace, frame: Frame, node: ast.expr) -> Any:
     match node:
         case ast.Constant():
             return node.value
-        case ast.Name():
-            return variables.load(trace, frame, node.id)
         case ast.Attribute():
             return attributes.get(trace, operands(node.value)[0], node.attr)
         case ast.Call():

@@ -92,6 +92,7 @@ def advance(trace: Trace, iterator: Iter) -> Any:
     if iterator.region is not trace.builder:
         raise Unsupported("how far an iterator is advanced depends on a tensor")
     iterator.indexed = None
+    trace.step()
     return static.attempt(next, iterator.items, ABSENT)
 
 

@@ -24,7 +24,6 @@ from graphcell.ir.values import Value
 
 # A static loop with more iterations than this becomes a loop of the graph, if its body allows.
 UNROLLED = 32
-_MOST_ITERATIONS = 200_000
 
 
 def run_while(trace: Trace, frame: Frame, node: ast.While) -> None:
@@ -43,7 +42,7 @@ def run_while(trace: Trace, frame: Frame, node: ast.While) -> None:
         is_long = count == UNROLLED and len(trace.builder.nodes) > start
         if is_long and _try_rolling(trace, lambda: _repeat(trace, frame, True, step, None)):
             break
-        go, count = step(), _counted(count)
+        go, count = step(), count + 1
     if isinstance(go, Value):
         _repeat(trace, frame, go, step, None)
     _finish(trace, frame, node)
@@ -83,14 +82,8 @@ def _finish(trace: Trace, frame: Frame, node: ast.For | ast.While) -> None:
     exits.relabel(frame, Exit.LEFT_LOOP, Exit.NEXT)
 
 
-def _counted(count: int) -> int:
-    if count >= _MOST_ITERATIONS:
-        raise Unsupported(f"a loop has to be unrolled, and has more than {_MOST_ITERATIONS} iterations")
-    return count + 1
-
-
 def _run_unrolled(trace: Trace, frame: Frame, node: ast.For, iterator: Iter) -> None:
-    count, overran = 0, False
+    overran = False
     while exits.may_run(frame):
         if frame.locals[EXIT] is Exit.NEXT:
             item = iteration.advance(trace, iterator)
@@ -100,7 +93,6 @@ def _run_unrolled(trace: Trace, frame: Frame, node: ast.For, iterator: Iter) -> 
             break
         with trace.keeping(item):
             _run_body(trace, frame, node, lambda item=item: item)  # type: ignore[misc]
-        count = _counted(count)
     if overran:
         _spoil(iterator)
 
@@ -161,7 +153,6 @@ def _run_indexed(trace: Trace, frame: Frame, node: ast.For, count: Any, item: Ca
         if not exits.may_run(frame):
             break
         _run_body(trace, frame, node, lambda position=position: item(position))  # type: ignore[misc]
-        _counted(position)
     return None
 
 

@@ -72,6 +72,8 @@ def unary(trace: Trace, function: Any, value: Any) -> Any:
 
 def binary(trace: Trace, function: Any, a: Any, b: Any, in_place: bool = False) -> Any:
     """`function` is one of `operator`'s, a comparison too."""
+    if _is_operand(a) and _is_operand(b):  # most are, and none of the rest applies to them
+        return on_data(trace, function, a, b)
     if isinstance(a, OneOf) or isinstance(b, OneOf):
         return control.split_each(trace, (a, b), lambda a, b: binary(trace, function, a, b, in_place))
     name = function.__name__.rstrip("_")
@@ -95,6 +97,10 @@ def binary(trace: Trace, function: Any, a: Any, b: Any, in_place: bool = False) 
     if name in ("eq", "ne") and (any(by_identity) or _never_equal(a, b) or _never_equal(b, a)):
         return (a is b) == (name == "eq")
     return on_data(trace, function, a, b)
+
+
+def _is_operand(value: Any) -> bool:
+    return type(value) in (int, float) or isinstance(value, Box)
 
 
 def _never_equal(a: Any, b: Any) -> bool:

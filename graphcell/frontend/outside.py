@@ -88,6 +88,7 @@ class World:
         self.originals: list[tuple[Any, Any]] = []
         self.twins: dict[int, Input] = {}  # by the twin's id
         self.tuples: dict[int, tuple[Any, Source]] = {}  # by the stand-in's id
+        self.guarded_code: set[Outside] = set()  # functions that are known to keep their code
         self._builder, self._history = builder, history
         self._known: dict[int, tuple[Any, Source]] = {}  # by the real object's id
         self._fed: dict[Host, Value] = {}
@@ -269,8 +270,12 @@ class World:
         groups: dict[Any, list[str]] = {}
         for each in self.twins.values():
             groups.setdefault(each.var.type, []).append(each.source.code)
+        functions = [each for each in self.objects if isinstance(each.real, types.FunctionType)]
+        by_code = self.guarded_code.issuperset(functions)  # then those with different code differ
         for outside in self.objects:
-            groups.setdefault(type(outside.real), []).append(outside.source.code)
+            is_function = by_code and outside in self.guarded_code
+            kind = outside.real.__code__ if is_function else type(outside.real)
+            groups.setdefault(kind, []).append(outside.source.code)
         varying = [group for group in groups.values() if not all(map(is_constant, group))]
         codes = [code for group in varying if len(group) > 1 for code in group]
         if codes:

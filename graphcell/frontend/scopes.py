@@ -26,12 +26,13 @@ def parameter_names(arguments: ast.arguments) -> list[str]:
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes that belong to one function: not those in nested functions, nor comprehensions' targets."""
-    for node in nodes:
-        yield node
+    remaining = list(nodes)[::-1]
+    while remaining:
+        yield (node := remaining.pop())
         if isinstance(node, ast.comprehension):
-            yield from own_nodes([node.iter, *node.ifs])
-        elif not isinstance(node, NESTED):
-            yield from own_nodes(ast.iter_child_nodes(node))
+            remaining += [node.iter, *node.ifs][::-1]
+        elif not isinstance(node, (ast.Name, *NESTED)):
+            remaining += list(ast.iter_child_nodes(node))[::-1]
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> Names:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from graphcell.frontend.capture import Capture, Stopped
-from graphcell.frontend.errors import Fallback, Raised, Unsupported
+from graphcell.frontend.errors import Fallback, Raised, TooLarge, Unsupported
 from graphcell.frontend.guards import PARAMETERS, Prologue
 from graphcell.frontend.taped import TapedGraph
 from graphcell.ir.graph import Graph
 
-Build = Callable[[Capture], Any]  # gives something with `run(*arrays)`, `kernels` and `arena_bytes`
+# Gives something with `run(*arrays)`, `kernels` and `arena_bytes`. If it has `steady`, then `run` also takes
+# the arrays that its `derived` gives for the inputs at those positions.
+Build = Callable[[Capture], Any]
 
 
 class _InPython:
@@ -33,6 +35,7 @@ class Segment:
     length: int = 0  # how many statements it covers, if it is part of a function
     fallback: Fallback | None = None  # why it returns IN_PYTHON
     raises: bool = False  # Python is expected to raise
+    is_too_large: bool = False  # so nothing that Python calls from it is compiled either
     is_glue: bool = False  # Python only makes a function or an iterator for another fallback
 
     def guards(self) -> list[str]:
@@ -68,9 +71,22 @@ def compiled(capture: Capture, build: Build, taping: bool) -> Segment:
         executable = build(capture)
         native = executable.run
     results = "".join(f"o{position}, " for position in range(len(graph.outputs) - len(capture.updates)))
-    call = f"[{results}] = native({', '.join(capture.arguments)})"
-    function = _function(capture.prologue, [call, *capture.epilogue], native=native)
+    call, derived = (
+        _native_call(capture, results, getattr(executable, "steady", ())),
+        getattr(executable, "derived", None),
+    )
+    function = _function(capture.prologue, [*call, *capture.epilogue], native=native, derived=derived)
     return Segment(function, capture.prologue, capture.parameter_names, graph, executable)
+
+
+def _native_call(capture: Capture, results: str, steady: Sequence[int]) -> list[str]:
+    def values(positions: Iterable[int]) -> list[str]:
+        return [f"{capture.inputs[position].source.code}._value" for position in positions]
+
+    extra = [f"*derived({', '.join(values(steady))})"] if steady else []
+    call = f"[{results}] = native({', '.join([*capture.arguments, *extra])})"
+    stamps = "".join(f"{value}.stamp = " for value in values(capture.updates.values()))
+    return [f"try: {call}", f"finally: {stamps}0"] if stamps else [call]
 
 
 def in_python(stopped: Stopped) -> Segment:
@@ -81,5 +97,6 @@ def in_python(stopped: Stopped) -> Segment:
         stopped.parameter_names,
         fallback=stopped.fallback,
         raises=isinstance(stop, Raised),
+        is_too_large=isinstance(stop, TooLarge),
         is_glue=isinstance(stop, Unsupported) and stop.fallback is None,
     )

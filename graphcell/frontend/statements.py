@@ -57,6 +57,7 @@ def run_block(trace: Trace, frame: Frame, block: Sequence[ast.stmt], is_segment:
 def execute(trace: Trace, frame: Frame, node: ast.stmt) -> None:
     trace.locate(frame, node)
     try:
+        trace.step()
         _execute(trace, frame, node)
     except Stop as stop:
         if stop.fallback is None and frame.is_users and not purity.is_foreign(frame.function.real):

@@ -72,6 +72,8 @@ def same_kind(like: dict[Any, Any], items: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def leaves(trace: Trace, value: Any) -> list[Any]:
+    if isinstance(value, Box) or type(value) in purity.ATOMS:
+        return [value]
     found: list[Any] = []
     mapped(trace, value, lambda leaf: found.append(leaf) or leaf)  # type: ignore[func-returns-value]
     return found
@@ -93,6 +95,8 @@ def _data(leaf: Any) -> Any:
 
 def known(trace: Trace, value: Any) -> Any:
     """`value` as plain Python data. The compiled code is specialised for whatever in it could change."""
+    if type(value) in purity.ATOMS:
+        return value
     return mapped(trace, value, lambda leaf: leaf.pin() if isinstance(leaf, Host) else _data(leaf))
 
 
@@ -101,6 +105,8 @@ def known(trace: Trace, value: Any) -> Any:
 
 def fold(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs | None = None) -> Any:
     """Call a pure function now, or, if an argument changes from call to call, as part of the guards."""
+    if not kwargs and all(type(arg) in purity.ATOMS for arg in args):
+        return _static_result(trace, attempt(function, *args))
     args, kwargs = mapped(trace, (tuple(args), kwargs or {}), _data)
     assert kwargs is not None
     given = leaves(trace, (args, kwargs))
@@ -174,13 +180,13 @@ def change_array(trace: Trace, function: Any, array: Any, args: Sequence[Any], k
 
 def apply_operator(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs | None = None) -> Any:
     """Call graphcell's own code on traced tensors. Changing values go in as data if they can."""
+    plain = [_guarded(trace, arg) for arg in args]
+    if not kwargs and all(isinstance(arg, (Box, Primitive)) or type(arg) in purity.ATOMS for arg in plain):
+        return _call(trace, function, args, plain, {})  # the common case, with no containers to walk
     given = (
         tuple(iteration.to_list(trace, arg) if isinstance(arg, Iter) else arg for arg in args),
         kwargs or {},
     )
-    plain = [_guarded(trace, arg) for arg in args]
-    if not kwargs and all(isinstance(arg, (Box, Primitive)) or type(arg) in purity.ATOMS for arg in plain):
-        return _call(trace, function, args, plain, {})  # the common case, with no containers to walk
     symbolic = [leaf for leaf in leaves(trace, given) if isinstance(leaf, Symbolic)]
     if any(isinstance(leaf, Host) for leaf in symbolic):
         try:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from graphcell.frontend.errors import Unsupported
+from graphcell.frontend.errors import TooLarge, Unsupported
 from graphcell.frontend.outside import History, World
 from graphcell.frontend.scopes import Names, Scope
 from graphcell.frontend.values import ABSENT, DEAD, Exit, Outside, Overlay
@@ -20,6 +20,8 @@ from graphcell.ir.values import Value, Var
 
 # Recursion on a tensor's value would nest branches for ever.
 _DEEPEST_REGION = 40
+MOST_NODES = 1_000_000
+MOST_IDLE_STEPS = 200_000
 EXIT, RESULT = "$exit", "$result"
 
 
@@ -77,6 +79,17 @@ class Trace:
         self.unroll = unroll  # never turn a loop that could be unrolled into a graph loop
         self.rolled = False  # such a loop has been turned into one
         self.rolling = 0  # how many such loops enclose the code
+        self._nodes = self._idle_steps = 0  # of the innermost region, and since it last grew
+
+    def step(self) -> None:
+        """Count a statement, or an item of an iterator."""
+        nodes = len(self.builder.nodes)
+        self._idle_steps = self._idle_steps + 1 if nodes == self._nodes else 0
+        self._nodes = nodes
+        if nodes > MOST_NODES:
+            raise TooLarge(f"the graph has more than {MOST_NODES:,} operations")
+        if self._idle_steps > MOST_IDLE_STEPS:
+            raise TooLarge(f"it takes more than {MOST_IDLE_STEPS:,} steps of Python with no tensor operation")
 
     @contextmanager
     def region(self, builder: Builder) -> Iterator[None]:

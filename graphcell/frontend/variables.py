@@ -48,10 +48,12 @@ def load(trace: Trace, frame: Frame, name: str) -> Any:
     elif (value := containers.lookup(trace, _globals(trace, frame), name)) is ABSENT:
         value = containers.lookup(trace, trace.world.fixed(real.__builtins__, "builtins."), name)
     assert value is not DEAD, f"{name} was dropped while it was still needed"
+    if value is not ABSENT and not isinstance(value, OneOf):
+        return value
     error = (UnboundLocalError if isinstance(home, Frame) else NameError)(f"name {name!r} has no value here")
     if value is ABSENT:
         raise Raised(error)
-    if isinstance(value, OneOf) and any(option is ABSENT for option in value.options.values()):
+    if any(option is ABSENT for option in value.options.values()):
         require(~control.is_option(value, lambda option: option is ABSENT), error)
         return value.where(lambda option: option is not ABSENT)
     return value

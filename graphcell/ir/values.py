@@ -13,6 +13,25 @@ from graphcell.ir.places import is_gpu
 from graphcell.ir.types import Shape, TensorType
 
 NDArray = np.ndarray[Any, Any]
+_CACHE_LINE = 64
+_WORTH_ALIGNING = 4096  # bytes
+
+
+def aligned_copy(source: NDArray, dtype: np.dtype[Any] | None = None) -> NDArray:
+    """A large copy starts at a cache line. NumPy's own do not, so each vector load would touch two lines."""
+    dtype = source.dtype if dtype is None else dtype
+    nbytes = source.size * dtype.itemsize
+    if nbytes < _WORTH_ALIGNING:
+        return np.array(source, dtype, order="C")
+    room = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    copy = np.ndarray(source.shape, dtype, room, -room.ctypes.data % _CACHE_LINE)
+    copy[...] = source
+    return copy
+
+
+def aligned(array: NDArray) -> NDArray:
+    is_fine = array.nbytes < _WORTH_ALIGNING or array.ctypes.data % _CACHE_LINE == 0
+    return array if is_fine else aligned_copy(array)
 
 
 class NotConcreteError(Exception):
@@ -99,7 +118,7 @@ class DeviceStorage(Protocol):
 class Array(Value):
     """A value with contents. It changes class when they move, so its subclasses add no slots."""
 
-    __slots__ = ("data", "make", "pins", "shared", "storage")
+    __slots__ = ("data", "make", "pins", "shared", "stamp", "storage")
     data: NDArray
 
     def __init__(self, data: NDArray, type: TensorType | None = None) -> None:
@@ -107,6 +126,7 @@ class Array(Value):
         self.type = type or TensorType(dtypes.from_numpy(data.dtype), data.shape)
         self.boxed = False
         self.pins = 0  # how many tapes need these contents to stay as they are
+        self.stamp = 0  # not 0 while what was derived from the contents under this stamp is valid
         self.shared = False  # NumPy sees `data`, so a device may only have copies
 
     def move_to_device(self, storage: DeviceStorage) -> None:
@@ -133,7 +153,7 @@ class DeviceArray(Array):
     def __init__(self, storage: DeviceStorage, type: TensorType) -> None:
         self.storage, self.type = storage, type
         self.boxed = self.shared = False
-        self.pins = 0
+        self.pins = self.stamp = 0
 
     @property
     def data(self) -> NDArray:  # type: ignore[override]
@@ -151,14 +171,14 @@ class LazyArray(Array):
     def __init__(self, make: Callable[[], NDArray], type: TensorType) -> None:
         self.type = type
         self.boxed = self.shared = False
-        self.pins = 0
+        self.pins = self.stamp = 0
         self.make: Callable[[], NDArray] | None = make  # None once filled
 
     def __getattr__(self, name: str) -> Any:
         if name != "data":
             raise AttributeError(name)
         make = self.make
-        contents = make() if make is not None else None
+        contents = aligned(make()) if make is not None else None
         if self.make is not None and contents is not None:  # else another thread got there first
             self.data = contents
             self.make = None

@@ -51,6 +51,7 @@ class Box:
     def _expose(self) -> None:
         assert isinstance(self._value, Array)
         self._exposed = self._value.shared = True
+        self._value.stamp = 0
 
     def _contents(self, differentiable: bool = True) -> NDArray:
         """The storage itself, for Python to read. Raises `NotConcreteError` on a traced box.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from graphcell.ir.primitives.elementwise import moved_to
-from graphcell.ir.values import NDArray
+from graphcell.ir.values import Array, NDArray, aligned
 from graphcell.tensor.arguments import kind_of, to_flag
 from graphcell.tensor.errors import reported
 from graphcell.tensor.initializers import initial_value
@@ -35,6 +35,7 @@ class Parameter(Tensor):
         if name is not None and not isinstance(name, str):
             raise TypeError(f"the name must be a str, not {kind_of(name)}")
         super().__init__(default_input)
+        self._align()
         self.name = UNNAMED if name is None else name
         self.requires_grad = requires_grad
         self.layerwise_parallel = to_flag(layerwise_parallel, "layerwise_parallel")
@@ -64,7 +65,13 @@ class Parameter(Tensor):
         """Replace the contents with a number, or with data of the same shape. It may only be cast up."""
         if (shape := value_of(data).shape) not in (self.shape, ()):
             raise ValueError(f"cannot store the shape {shape} in {self.name!r}, of shape {self.shape}")
-        return self.assign_value(data)
+        self.assign_value(data)
+        self._align()
+        return self
+
+    def _align(self) -> None:
+        if type(value := self._value) is Array and not value.shared:
+            value.data = aligned(value.data)
 
     def clone(self, init: Any = "same") -> Self:
         """A Parameter like this one, with the same contents or with those of the initializer `init`."""

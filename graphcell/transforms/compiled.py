@@ -8,9 +8,10 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphcell.context import GRAPH_MODE, _settings
+from graphcell.context import GRAPH_MODE, _parallel, _settings
 from graphcell.frontend import source
-from graphcell.frontend.dispatch import Program, current
+from graphcell.frontend.dispatch import CheckFailed, Program, current, failed_check, is_ordinary
+from graphcell.frontend.guards import MISS
 from graphcell.frontend.protocol import parsed_as
 from graphcell.ir.origin import is_own_file
 from graphcell.tensor.tensor import Tensor
@@ -34,6 +35,22 @@ class Compilable:
     @parsed_as("_invoke")
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            # Most calls repeat the last one, and a small one would spend most of its time in `_call`.
+            program = self._program()
+            version, run = program.latest
+            if (
+                version == _settings.version
+                and (self._always_compiles or _settings.mode == GRAPH_MODE)
+                and is_ordinary()
+            ):
+                try:
+                    if (result := run(self._invoke, args, kwargs)) is not MISS:
+                        return result
+                except CheckFailed as failure:
+                    why = failed_check(failure)
+                else:
+                    return self._call(args, kwargs)
+                return program.repeat_in_python(why, (self._invoke, args, kwargs), self._strict)
             return self._call(args, kwargs)
         except Exception as error:
             hide_own_frames(error)
@@ -42,21 +59,24 @@ class Compilable:
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if current.eager or not (self._always_compiles or _settings.mode == GRAPH_MODE):
             return self._invoke(*args, **kwargs)
-        return self._call_compiled(args, kwargs)
+        return self._call_compiled(args, kwargs, is_entry=_parallel.device_num == 1)
 
-    def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_entry: bool = False) -> Any:
         program = self._program()
-        return program.call(program.site(type(self)), self, args, kwargs, self._strict)
+        return program.call(program.site(type(self)), self._invoke, args, kwargs, self._strict, is_entry)
 
     def _program(self) -> Program:
         try:
-            return object.__getattribute__(self, "_compiled")
+            return _compiled_of(self)
         except AttributeError:
             object.__setattr__(self, "_compiled", new_program(getattr(self, "__name__", type(self).__name__)))
             return self._compiled
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
+
+
+_compiled_of = vars(Compilable)["_compiled"].__get__  # passes by a subclass's `__getattr__`
 
 
 def new_program(name: str) -> Program:

@@ -114,3 +114,19 @@ def test_ms_class_refusals():
 
     with pytest.raises(TypeError, match="is a Cell"):
         Net()
+
+
+def test_a_cell_that_overrides_call_runs_its_override_once():
+    class Counted(nn.Cell):
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            return super().__call__(x) + 1
+
+        def construct(self, x):
+            return x * 2
+
+    net = Counted()
+    results = [net(f32(1)), net(f32(1)), gc.jit(net)(f32(1)), gc.explain(net, f32(1)).result]
+    assert ([result.item() for result in results], net.calls) == ([3] * 4, 4)
