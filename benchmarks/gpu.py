@@ -12,9 +12,9 @@ import torch
 from torch.nn import functional
 
 import graphcell as gc
+from benchmarks.contenders.cells import mlp
 from benchmarks.gpt import GPT, training_step
 from benchmarks.harness import OURS, race, require_agreement
-from benchmarks.networks import MLP
 from graphcell import Tensor, ops
 from graphcell.backend.cuda.cublas import cublas
 from graphcell.backend.cuda.device import device
@@ -62,7 +62,7 @@ class Bench:
 
         results = {name: [on_host(call()) for _ in range(checked)] for name, call in contenders.items()}
         require_agreement(results, tolerance)
-        figures = race({name: run_of(call) for name, call in contenders.items()}, self.rounds).figures
+        figures = race({name: run_of(call) for name, call in contenders.items()}, self.rounds)
         return {name: figure / self.calls for name, figure in figures.items()}
 
 
@@ -181,7 +181,7 @@ def train(bench: Bench, title: str, net: gc.nn.Cell, forward: Any, *batch: np.nd
 def training(bench: Bench) -> None:
     rng, rows = np.random.default_rng(0), bench.size(128, 2)
     batch = rng.standard_normal((rows, 784), np.float32), rng.integers(0, 10, rows)
-    train(bench, f"training step of 784-512-512-10, batch {rows}", MLP.seeded_network(), torch_mlp, *batch)
+    train(bench, f"training step of 784-512-512-10, batch {rows}", mlp(), torch_mlp, *batch)
 
     layers, width, heads, length, words, rows = map(
         bench.size, (4, 256, 4, 256, 4096, 16), (1, 16, 2, 8, 20, 2)
