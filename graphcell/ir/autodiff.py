@@ -7,8 +7,9 @@ builder it writes them into the graph; over another tape it gives higher orders.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from graphcell.ir.graph import Graph, Node, rebind, replay, rewrite
 from graphcell.ir.origin import Origin
@@ -23,6 +24,7 @@ from graphcell.ir.primitive import (
     state,
 )
 from graphcell.ir.primitives.elementwise import copy
+from graphcell.ir.primitives.storage import barrier
 from graphcell.ir.values import Array, Value
 
 
@@ -31,6 +33,14 @@ class _Entry:
     step: Step
     pullback: Pullback
     origin: Origin
+
+
+@dataclass
+class _Repeated:
+    """Consecutive nodes of a recomputed call. They save nothing but what they read from outside."""
+
+    number: int
+    nodes: list[Node] = field(default_factory=list)  # over the tape's own values, whichever graph has them
 
 
 class Tape(Interpreter):
@@ -43,13 +53,18 @@ class Tape(Interpreter):
         self.escapes: list[tuple[Value, Origin]] = []  # tracked values whose contents Python read
         self._entries: list[_Entry] = []
         self._pinned: list[Array] = []
+        self._repeated: _Repeated | None = None
 
     def watch(self, value: Value) -> None:
+        self._close_repeated()
         if value.dtype.is_differentiable:
             self.tracked.add(value)
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Sequence[Value]:
         needed = [operand in self.tracked for operand in operands]
+        if state.origin.recomputed and self.symbolic:
+            return self._apply_repeated(primitive, operands, params, any(needed))
+        self._close_repeated()
         if not any(needed):
             return self.below.apply(primitive, operands, params)
         if primitive.linearize is not None:
@@ -66,6 +81,34 @@ class Tape(Interpreter):
                 self._record(step, partial(primitive.gradient, step))
         return outputs
 
+    def _apply_repeated(
+        self, primitive: Primitive, operands: Sequence[Any], params: Params, is_needed: bool
+    ) -> Sequence[Value]:
+        if self._repeated is None or self._repeated.number != state.origin.recomputed:
+            self._close_repeated()
+            self._repeated = _Repeated(state.origin.recomputed)
+        outputs: Sequence[Any] = self.below.apply(primitive, operands, params)
+        origin = replace(state.origin, recomputed=0)
+        self._repeated.nodes.append(Node(primitive, tuple(operands), params, tuple(outputs), origin))
+        if is_needed and (primitive.gradient or primitive.linearize or primitive.decompose):
+            self.tracked.update(output for output in outputs if output.dtype.is_differentiable)
+        return outputs
+
+    def _close_repeated(self) -> None:
+        """Record the recomputed call that has just ended as one step."""
+        if self._repeated is None:
+            return
+        nodes, self._repeated = tuple(self._repeated.nodes), None
+        made = {var: None for node in nodes for var in node.outputs}
+        read = tuple({var: None for node in nodes for var in node.inputs if var not in made})
+        graph, needed = Graph(read, nodes, tuple(made)), [var in self.tracked for var in read]
+
+        def pullback(cotangents: Cotangents) -> Cotangents:
+            again = [barrier(x) if x.fill is None else x for x in read]
+            return pull_back(graph, again, needed, cotangents)
+
+        self._entries.append(_Entry(Step(read, graph.outputs, {}, needed), pullback, nodes[-1].origin))
+
     def _record(self, step: Step, pullback: Pullback) -> None:
         for output in step.outputs:
             self.watch(output)
@@ -79,6 +122,7 @@ class Tape(Interpreter):
         self, outputs: Sequence[Value], seeds: Cotangents, wrt: Iterable[Value]
     ) -> list[Value | None]:
         """The cotangent of each of `wrt`, computed in the current interpreter. None means zero."""
+        self._close_repeated()
         totals: dict[Value, Value] = {}
         wrt = list(wrt)
         wanted = set(wrt)
@@ -143,8 +187,7 @@ def pull_back(
 
 
 def _without_effects(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
-    if node.primitive.effect:
-        assert not node.outputs, f"{node.primitive} cannot be run twice"
+    if node.primitive.effect and not node.outputs:  # a collective has results, so every rank repeats it
         return ()
     if node.has_effect:
         quiet = {name: rewrite(region, _without_effects) for name, region in node.regions.items()}

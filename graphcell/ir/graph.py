@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from graphcell.ir.origin import Origin
@@ -55,6 +56,41 @@ class Graph:
             yield node
             for region in node.regions.values():
                 yield from region.walk()
+
+
+class Uses:
+    """Where each of a graph's own values is made and read."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.positions = {node: position for position, node in enumerate(graph.nodes)}
+        self.makers = {var: node for node in graph.nodes for var in node.outputs}
+        self.results = set(graph.outputs)
+        self.users: defaultdict[Var, list[Node]] = defaultdict(list)  # once for each time that they read it
+        for node in graph.nodes:
+            for var in node.inputs:
+                self.users[var].append(node)
+
+    def made_at(self, var: Var) -> int:
+        return self.positions[self.makers[var]] if var in self.makers else -1
+
+    def made_by(self, primitive: Primitive, var: Var) -> Node | None:
+        maker = self.makers.get(var)
+        return maker if maker is not None and maker.primitive is primitive else None
+
+    def only_user(self, var: Var) -> Node | None:
+        users = self.users[var]
+        return users[0] if len(users) == 1 and var not in self.results else None
+
+
+def map_regions(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
+    """`graph` with each region of its own nodes changed."""
+    nodes = [
+        replace(node, params=node.params | {name: change(region) for name, region in regions.items()})
+        if node.primitive.multiple and (regions := node.regions)
+        else node
+        for node in graph.nodes
+    ]
+    return Graph(graph.inputs, tuple(nodes), graph.outputs)
 
 
 class Builder(Interpreter):

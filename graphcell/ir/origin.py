@@ -19,6 +19,7 @@ class Origin:
     cell_path: str = ""  # "network-Net/fc-Dense": attribute and class of each enclosing Cell
     operator: Any = None  # while a plan is made: the `Application` of the operator that made the node
     backward: bool = False  # made by the gradient rule of a node with this origin
+    recomputed: int = 0  # numbers the call that made the node, if a backward pass is to repeat that call
 
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.line).strip()

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import linecache
+import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphcell.frontend.errors import warn_at
 from graphcell.frontend.protocol import gradients, higher_order
 from graphcell.ir.autodiff import Tape
-from graphcell.ir.graph import close, open_region
+from graphcell.ir.dtypes import DType
+from graphcell.ir.graph import close, open_region, replay
 from graphcell.ir.origin import Origin, calling_line
-from graphcell.ir.primitive import state
+from graphcell.ir.primitive import at, state
 from graphcell.ir.primitives.control import custom_vjp
 from graphcell.ir.primitives.elementwise import cast, copy, eq, ne, select, stop_gradient
 from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.primitives.views import broadcast_to, reshaped
-from graphcell.ir.values import Value, Var
+from graphcell.ir.values import NotConcreteError, Value, Var
 from graphcell.tensor.tensor import Tensor
 
 Tensors = Sequence[Tensor]
+Forward = Callable[[list[Tensor]], tuple[Tensors, Tensors | None, Any]]
+
+_recomputed_calls = itertools.count(1)
 
 
 def _where() -> Origin:
@@ -35,47 +42,102 @@ def _fitted(given: Tensor, like: Value, what: str) -> Value:
     return cast(value, like.dtype)
 
 
-@higher_order
-def differentiate(
-    forward: Callable[[list[Tensor]], tuple[Tensors, Tensors | None, Any]], inputs: Tensors, weights: Tensors
-) -> tuple[Any, list[Tensor], list[Tensor]]:
-    """`forward` gets stand-ins for `inputs`, and gives outputs, their seeds (None for ones) and a payload.
+class _ForwardPass:
+    """`forward` gets stand-ins for `inputs`, and gives outputs, their seeds (None for ones) and a payload."""
 
-    The result is the payload, and the gradients of the inputs and of the weights.
-    """
-    tape = Tape()
-    for weight in weights:
-        if isinstance(weight._value, Var) and weight._value.fill is not None:
-            weight._write(copy(weight._value))  # regions would repeat a constant, out of the tape's sight
-    watched = [weight._value for weight in weights]
-    for value in watched:
-        tape.watch(value)
-    gradients.depth += 1
-    try:
+    def __init__(self, tape: Tape, forward: Forward, inputs: Tensors, weights: Tensors) -> None:
+        for weight in weights:
+            if isinstance(weight._value, Var) and weight._value.fill is not None:
+                weight._write(copy(weight._value))  # regions would repeat a constant, out of the tape's sight
+        watched = [weight._value for weight in weights]
+        for value in watched:
+            tape.watch(value)
         with tape.active():
             # Stand-ins keep apart the uses of one tensor as two arguments, or as an argument and a global.
             stand_ins = [Tensor._wrap(copy(tensor._value)) for tensor in inputs]
-            starts = [stand_in._value for stand_in in stand_ins]
-            for tensor, stand_in in zip(inputs, stand_ins):
-                stand_in._stop_gradient = tensor._stop_gradient
-                tape.watch(stand_in._value)
-            outputs, seeds, payload = forward(list(stand_ins))
+        starts = [stand_in._value for stand_in in stand_ins]
+        for tensor, stand_in in zip(inputs, stand_ins):
+            stand_in._stop_gradient = tensor._stop_gradient
+            tape.watch(stand_in._value)
+        gradients.depth += 1
+        try:
+            with tape.active():
+                outputs, self.seeds, self.payload = forward(list(stand_ins))
+        finally:
+            gradients.depth -= 1
+            for tensor, stand_in, start in zip(inputs, stand_ins, starts):
+                if stand_in._value is not start:
+                    tensor._write(_with_changes(tensor._value, start, stand_in._value))
+        self._tape, self._sources = tape, [*starts, *watched]
+        self.outputs = [output._value for output in outputs]
+        _warn_of_escapes(tape, self.outputs)
+
+    def pull_back(self, *seeds: Value | None) -> list[Value]:
+        """The gradients of the inputs, and then those of the weights."""
+        found = self._tape.gradients(self.outputs, seeds, self._sources)
+        return [full_like(x, 0) if g is None else g for x, g in zip(self._sources, found)]
+
+
+@higher_order
+def differentiate(
+    forward: Forward, inputs: Tensors, weights: Tensors
+) -> tuple[Any, list[Tensor], list[Tensor]]:
+    """The payload of `forward`, and the gradients of the inputs and of the weights."""
+    tape = Tape()
+    try:
+        done = _ForwardPass(tape, forward, inputs, weights)
+        found = done.pull_back(*_seeds(done.outputs, done.seeds))
+    finally:
+        tape.release()
+    results = [Tensor._wrap(value) for value in found]
+    return done.payload, results[: len(inputs)], results[len(inputs) :]
+
+
+@dataclass(frozen=True, eq=False)
+class Linearization:
+    dtypes: list[DType]  # of the outputs
+    backward: Callable[..., list[Value]]  # (*seeds, *saved) -> gradients
+
+
+@higher_order
+def linearize(forward: Forward, inputs: Tensors, weights: Tensors) -> tuple[Any, Linearization, list[Tensor]]:
+    """The payload of `forward`, and the arguments with which `pulled_back` gives gradients later.
+
+    In a trace, tensors hold what the backward pass reads, so that the frontend can follow it.
+    """
+    tape = Tape()
+    try:
+        done = _ForwardPass(tape, forward, inputs, weights)
     except BaseException:
         tape.release()
         raise
-    finally:
-        gradients.depth -= 1
-        for tensor, stand_in, start in zip(inputs, stand_ins, starts):
-            if stand_in._value is not start:
-                tensor._write(_with_changes(tensor._value, start, stand_in._value))
-    try:
-        values = [output._value for output in outputs]
-        _warn_of_escapes(tape, values)
-        found = tape.gradients(values, _seeds(values, seeds), [*starts, *watched])
-    finally:
-        tape.release()
-    results = [Tensor._wrap(full_like(x, 0) if g is None else g) for x, g in zip([*starts, *watched], found)]
-    return payload, results[: len(inputs)], results[len(inputs) :]
+    dtypes = [output.dtype for output in done.outputs]
+    if not tape.symbolic:
+        linearization = Linearization(dtypes, done.pull_back)
+        weakref.finalize(linearization, tape.release)
+        return done.payload, linearization, []
+    (graph,), saved = close([open_region(done.pull_back, [output.type for output in done.outputs])])
+    linearization = Linearization(dtypes, lambda *values: replay(graph, values))
+    return done.payload, linearization, [Tensor._wrap(value) for value in saved]
+
+
+@higher_order
+def pulled_back(seeds: Callable[[], Tensors], linearization: Linearization, saved: Tensors) -> list[Tensor]:
+    """The gradients of the inputs and then of the weights, given a seed in the shape of each output."""
+    if not isinstance(linearization, Linearization):  # the frontend's stand-in for one that Python made
+        raise NotConcreteError("a pullback that was made outside compiled code runs only in Python")
+    values = [cast(seed._value, dtype) for seed, dtype in zip(seeds(), linearization.dtypes, strict=True)]
+    found = linearization.backward(*values, *[tensor._value for tensor in saved])
+    return [Tensor._wrap(value) for value in found]
+
+
+@higher_order
+def recomputed(function: Callable[[], Any]) -> Any:
+    """`function()`. A tape over a graph saves nothing of it, and repeats its nodes in the backward pass."""
+    if not state.interpreter.symbolic or state.origin.recomputed:
+        return function()
+    with at(replace(state.origin, recomputed=next(_recomputed_calls))):
+        return function()
 
 
 def _with_changes(present: Value, before: Value, after: Value) -> Value:

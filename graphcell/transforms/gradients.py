@@ -12,18 +12,20 @@ from graphcell.context import _settings
 from graphcell.frontend.dispatch import Program
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.compiled import Compilable, new_program
-from graphcell.transforms.differentiation import detached, differentiate, with_gradient
+from graphcell.transforms.differentiation import detached, differentiate, recomputed, with_gradient
 from graphcell.transforms.trees import tensors_in, with_tensors
 
 # A gradient function is often made anew for each call, so its code is kept with what it differentiates.
 _programs: weakref.WeakKeyDictionary[types.CodeType, Program] = weakref.WeakKeyDictionary()
 
 
-class _Gradient(Compilable):
-    def __init__(self, fn: Callable[..., Any], weights: Any, sens_param: bool) -> None:
+class Transformed(Compilable):
+    """A derivative of `fn`."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
         if not callable(fn):
             raise TypeError(f"A gradient is taken of a function or a Cell, not of {type(fn).__name__}.")
-        self.fn, self.weights, self.sens_param = fn, weights, sens_param
+        self.fn = fn
 
     def _program(self) -> Program:
         target: Any = self.fn
@@ -41,6 +43,12 @@ class _Gradient(Compilable):
     def _strict(self) -> bool:  # type: ignore[override]
         return getattr(self.fn, "_strict", False) is True
 
+
+class _Gradient(Transformed):
+    def __init__(self, fn: Callable[..., Any], weights: Any, sens_param: bool) -> None:
+        super().__init__(fn)
+        self.weights, self.sens_param = weights, sens_param
+
     def _run(
         self, args: Sequence[Any], kwargs: dict[str, Any], positions: Sequence[int], has_aux: bool
     ) -> tuple[Any, list[Any], Any]:
@@ -51,35 +59,33 @@ class _Gradient(Compilable):
                 raise TypeError("With sens_param=True, the last argument is the gradient of the output.")
             sens = _as_tensors(kwargs.pop("sens") if "sens" in kwargs else args.pop())
         chosen = [_differentiable(args, position) for position in positions]
-        weights = (
-            []
-            if self.weights is None
-            else [self.weights]
-            if isinstance(self.weights, Tensor)
-            else self.weights
-        )
-        for weight in weights:
-            if not isinstance(weight, Tensor):
-                raise TypeError(f"The weights must be Parameters, not {type(weight).__name__}.")
 
         def forward(stand_ins: list[Tensor]) -> tuple[list[Tensor], Any, Any]:
             given = list(args)
             for position, value in zip(positions, with_tensors(chosen, stand_ins)):
                 given[position] = value
             output = self.fn(*given, **kwargs)
-            if has_aux and (not isinstance(output, (tuple, list)) or len(output) < 2):
-                raise ValueError(
-                    "With has_aux=True, the function must return the loss and at least one more value."
-                )
-            return (
-                tensors_in(output[0] if has_aux else output),
-                None if sens is None else tensors_in(sens),
-                output,
-            )
+            return differentiated_outputs(output, has_aux), None if sens is None else tensors_in(sens), output
 
-        output, of_inputs, of_weights = differentiate(forward, tensors_in(chosen), list(weights))
+        output, of_inputs, of_weights = differentiate(forward, tensors_in(chosen), weight_list(self.weights))
         of_weights = of_weights[0] if isinstance(self.weights, Tensor) else tuple(of_weights)  # type: ignore[assignment]
         return output, with_tensors(chosen, of_inputs), of_weights
+
+
+def weight_list(weights: Any) -> list[Tensor]:
+    if weights is None:
+        return []
+    found = [weights] if isinstance(weights, Tensor) else list(weights)
+    for weight in found:
+        if not isinstance(weight, Tensor):
+            raise TypeError(f"The weights must be Parameters, not {type(weight).__name__}.")
+    return found
+
+
+def differentiated_outputs(output: Any, has_aux: bool) -> list[Tensor]:
+    if has_aux and (not isinstance(output, (tuple, list)) or len(output) < 2):
+        raise ValueError("With has_aux=True, the function must return the loss and at least one more value.")
+    return tensors_in(output[0] if has_aux else output)
 
 
 def _as_tensors(value: Any) -> Any:
@@ -203,6 +209,14 @@ def _counts_as_input(value: Any) -> bool:
     if isinstance(value, (int, float)):
         return _settings.grad_for_scalar and not isinstance(value, bool)
     return len(tensors_in(value)) > 0
+
+
+def call_recomputed(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`fn(*args, **kwargs)`, which a compiled backward pass computes again rather than keep its values.
+
+    Its side effects happen once, and its random numbers are the same both times.
+    """
+    return recomputed(lambda: fn(*args, **kwargs))
 
 
 def call_with_bprop(forward: Callable[..., Any], bprop: Callable[..., Any], args: Sequence[Any]) -> Any:

@@ -74,6 +74,14 @@ class Block:
         """`x` in a form whose elements may be read many times."""
         return x if x.is_cheap else self.store(x)
 
+    def postponed(self, x: Formula) -> Formula:
+        """`x`, such that no loop that reads it moves into a group that exists now."""
+        x = self.reusable(x)
+        self._count += 1
+        for load in loads([x.flat(outer_axis(x.size).position)]):
+            self._written[load.buffer] = (self._count, 0)
+        return formulas.view(x, x.shape, lambda at: at)
+
     def assign(self, values: Mapping[Buffer, Formula]) -> None:
         """Copy each value into its buffer, all at once: a value may read any of the buffers."""
         sources = {target: self.buffer_of(value, replaces=target) for target, value in values.items()}

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from graphcell.backend.attention.lowering import lower_attention
+from graphcell.backend.attention.recognition import attention
 from graphcell.backend.loops.expressions import Buffer
 from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula
 from graphcell.backend.lowering.reductions import reduce
 from graphcell.backend.lowering.rules import RULES
-from graphcell.backend.schedule import Branch, Check, Log, Loop, Pop, Push, Schedule
+from graphcell.backend.schedule import Branch, Check, Exchange, Log, Loop, Pop, Push, Schedule
 from graphcell.ir.graph import Graph, Node
 from graphcell.ir.primitive import Primitive
-from graphcell.ir.primitives import control, effects, elementwise, sources, stacks
+from graphcell.ir.primitives import control, effects, elementwise, messages, sources, stacks
 from graphcell.ir.values import NDArray, Var
 
 # A formula that grows past these is stored. Fusion may still keep it in registers.
@@ -123,6 +125,11 @@ class _Lowering:
         block.add_step(Log(tuple(map(block.buffer_of, operands)), block.site))
         return []
 
+    def exchange(self, block: Block, node: Node, operands: list[Formula]) -> list[Formula]:
+        received = _buffer_for(node.outputs[0])
+        block.add_step(Exchange(block.buffer_of(operands[0]), received, node.params["route"], block.site))
+        return _contents([received], node.outputs)
+
     def push(self, block: Block, node: Node, operands: list[Formula]) -> list[Formula]:
         stack, value = map(block.buffer_of, operands)
         result = _buffer_for(node.outputs[0])
@@ -141,6 +148,8 @@ _STEPS: dict[Primitive, Callable[[_Lowering, Block, Node, list[Formula]], list[F
     control.while_: _Lowering.while_,
     effects.check: _Lowering.check,
     effects.log: _Lowering.log,
+    messages.exchange: _Lowering.exchange,
+    attention: lambda self, block, node, operands: lower_attention(block, *operands, **node.params),
     stacks.push: _Lowering.push,
     stacks.pop: _Lowering.pop,
 }

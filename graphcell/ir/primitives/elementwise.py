@@ -67,7 +67,7 @@ def pointwise(*types: TensorType, linear: bool = False, **_: Any) -> Factors:
 
 def widen(array: NDArray) -> NDArray:
     """16-bit floats are computed in float32, and the result is rounded back."""
-    is_half = array.dtype == dtypes.float16.numpy or array.dtype == dtypes.bfloat16.numpy
+    is_half = array.dtype.itemsize == 2 and array.dtype.name in ("float16", "bfloat16")
     return array.astype(np.float32) if is_half else array
 
 
