@@ -29,7 +29,7 @@ class Session:
         return self.module.VERSION
 
     def prepare(self, name: str, size: int, path: str) -> dict[str, float] | None:
-        """Build a workload, and save its first results at `path`. None if this contender has no part in it."""
+        """Build a workload, and save its first results at `path`. None if the contender has no part."""
         self.runner = self.call = None
         gc.collect()
         workload = WORKLOADS[name]

@@ -17,6 +17,7 @@ from graphcell.backend.lowering.graphs import lower
 from graphcell.backend.measuring import KernelReport
 from graphcell.backend.preparation import expand, fingerprint, require_addressable
 from graphcell.backend.recent import Recent
+from graphcell.backend.rewrites import rewritten_for_cpu
 from graphcell.backend.schedule import Launch, Loop, Step, nested
 from graphcell.ir.graph import Graph, Node
 from graphcell.ir.origin import Origin
@@ -73,7 +74,7 @@ _compiled: Recent[_Compiled] = Recent(16 * _KIB * _KIB)  # bytes, roughly
 def compile_graph(graph: Graph, updates: Mapping[int, int] = MappingProxyType({})) -> Executable:
     """`updates` maps the position of an output to that of the input whose storage receives it."""
     require_valid(graph, updates)
-    graph, target = expand(graph), host_target()
+    graph, target = rewritten_for_cpu(expand(graph)), host_target()
     nodes, key = list(graph.walk()), (fingerprint(graph), frozenset(updates.items()), target)
     with jit.lock:
         compiled = _compiled.get(key)

@@ -14,17 +14,19 @@ def ones(*shape):
 
 def product_then_count(a, b):
     y = a @ b
-    while y.sum() < 6 * 5 * 10:
+    while y.sum() < 60 * 50 * 73:
         y = y + 1
     return y
 
 
 def test_kernels_are_counted_against_their_lines(tmp_path):
-    report = gc.profile(product_then_count, ones(6, 7), ones(7, 5), repeat=2, trace=tmp_path / "trace.json")
-    np.testing.assert_array_equal(report.result.asnumpy(), np.full((6, 5), 10))
+    report = gc.profile(
+        product_then_count, ones(60, 70), ones(70, 50), repeat=2, trace=tmp_path / "trace.json"
+    )
+    np.testing.assert_array_equal(report.result.asnumpy(), np.full((60, 50), 73))
     by_source = {kernel.source: kernel for kernel in reversed(report.kernels)}
     product, step = by_source["y = a @ b"], by_source["y = y + 1"]
-    assert (product.runs, product.flops, product.bytes) == (1, 2 * 6 * 7 * 5, 4 * (42 + 35 + 30))
+    assert (product.runs, product.flops, product.bytes) == (1, 2 * 60 * 70 * 50, 4 * (4200 + 3500 + 3000))
     assert (product.file, product.line) == (__file__, product_then_count.__code__.co_firstlineno + 1)
     assert step.runs == 3
     assert 0 < sum(report.by_line().values()) <= report.seconds

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphcell.backend.attention.kernel import Attention
 from graphcell.backend.cpu import jit
+from graphcell.backend.cpu.attention_kernels import emit_attention
 from graphcell.backend.cpu.contraction_kernels import emit_contraction
 from graphcell.backend.cpu.convention import CpuKernel
 from graphcell.backend.cpu.loop_kernels import emit_loops, emit_scatter
@@ -32,6 +34,8 @@ def emit_kernel(name: str, kernel: Kernel, target: Target) -> CpuKernel:
         emit_loops(code, kernel)
     elif isinstance(kernel, Contraction):
         emit_contraction(code, kernel)
+    elif isinstance(kernel, Attention):
+        emit_attention(code, kernel)
     else:
         assert isinstance(kernel, Scatter)
         emit_scatter(code, kernel)
