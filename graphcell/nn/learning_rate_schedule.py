@@ -12,7 +12,10 @@ from graphcell.nn.cell import Cell
 from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
-__all__ = ["CosineDecayLR", "ExponentialDecayLR", "LearningRateSchedule", "PolynomialDecayLR", "WarmUpLR"]
+__all__ = [
+    "CosineDecayLR", "ExponentialDecayLR", "InverseDecayLR", "LearningRateSchedule", "NaturalExpDecayLR",
+    "PolynomialDecayLR", "WarmUpLR",
+]  # fmt: skip
 
 
 class LearningRateSchedule(Cell):
@@ -56,24 +59,34 @@ class CosineDecayLR(_Ramp):
 
 
 class PolynomialDecayLR(_Ramp):
-    """Falls to `end_learning_rate` as (1 − step / decay_steps) ** power, and stays there."""
+    """Falls to `end_learning_rate` as (1 − step / decay_steps) ** power, and stays there.
+
+    With `update_decay_steps`, `decay_steps` grows to its next multiple whenever the step passes it.
+    """
 
     def __init__(
-        self, learning_rate: float, end_learning_rate: float, decay_steps: int, power: float
+        self,
+        learning_rate: float,
+        end_learning_rate: float,
+        decay_steps: int,
+        power: float,
+        update_decay_steps: bool = False,
     ) -> None:
         super().__init__(arguments.integer(self, "decay_steps", decay_steps))
         self.learning_rate = arguments.positive(self, "learning_rate", learning_rate)
         self.end_learning_rate = arguments.number(self, "end_learning_rate", end_learning_rate)
         self.power = arguments.positive(self, "power", power)
+        self.update_decay_steps = arguments.flag(self, "update_decay_steps", update_decay_steps)
 
     def construct(self, global_step: Tensor) -> Tensor:
+        if self.update_decay_steps:
+            rounds = ((global_step + self._steps - 1) // self._steps).clip(1, None)
+            global_step = global_step / rounds
         left = (1 - self._progress(global_step)) ** self.power
         return self.end_learning_rate + (self.learning_rate - self.end_learning_rate) * left
 
 
-class ExponentialDecayLR(LearningRateSchedule):
-    """learning_rate · decay_rate ** (step / decay_steps). With `is_stair` the quotient is rounded down."""
-
+class _Decay(LearningRateSchedule):
     def __init__(
         self, learning_rate: float, decay_rate: float, decay_steps: int, is_stair: bool = False
     ) -> None:
@@ -83,9 +96,32 @@ class ExponentialDecayLR(LearningRateSchedule):
         self.decay_steps = arguments.integer(self, "decay_steps", decay_steps)
         self.is_stair = arguments.flag(self, "is_stair", is_stair)
 
-    def construct(self, global_step: Tensor) -> Tensor:
+    def _periods(self, global_step: Tensor) -> Tensor:
         periods = global_step // self.decay_steps if self.is_stair else global_step / self.decay_steps
-        return self.learning_rate * self.decay_rate ** periods.astype(float32)
+        return periods.astype(float32)
+
+
+class ExponentialDecayLR(_Decay):
+    """learning_rate · decay_rate ** (step / decay_steps). With `is_stair` the quotient is rounded down."""
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        return self.learning_rate * self.decay_rate ** self._periods(global_step)
+
+
+class NaturalExpDecayLR(_Decay):
+    """learning_rate · exp(−decay_rate · step). With `is_stair` it changes once in `decay_steps`."""
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        return self.learning_rate * math.e ** (
+            -self.decay_rate * self.decay_steps * self._periods(global_step)
+        )
+
+
+class InverseDecayLR(_Decay):
+    """learning_rate / (1 + decay_rate · step / decay_steps). With `is_stair` the quotient is rounded down."""
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        return self.learning_rate / (1 + self.decay_rate * self._periods(global_step))
 
 
 class ListedLR(LearningRateSchedule):

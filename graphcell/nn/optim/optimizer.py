@@ -29,6 +29,7 @@ class Optimizer(Cell):
     """
 
     _decays_norms: ClassVar[bool] = False
+    parameters: ParameterTuple  # type: ignore[assignment]  # MindSpore's attribute hides Cell's method
 
     def __init__(
         self,
@@ -165,6 +166,10 @@ class RuleOptimizer(Optimizer):
     def _store(self, state: Parameter, value: Tensor) -> Tensor:
         self.assign(state, value)
         return value
+
+    def _average(self, state: Parameter, value: Tensor, keep: float) -> Tensor:
+        """Move the average `state` toward `value`."""
+        return self._store(state, keep * state + (1 - keep) * value)
 
 
 def with_decay(gradient: Tensor, weight: Tensor, decay: float) -> Tensor:
