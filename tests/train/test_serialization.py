@@ -11,9 +11,9 @@ import safetensors.numpy
 
 import graphcell as gc
 from graphcell import Parameter, Tensor, nn
+from graphcell.atomic import replacing
 from graphcell.ir import dtypes
 from graphcell.train.serialization import CheckpointError, ckpt_file
-from graphcell.train.serialization.atomic import replacing
 from graphcell.train.serialization.safetensors_file import read_safetensors, write_safetensors
 
 # MindSpore 2.10 wrote the .ckpt files.

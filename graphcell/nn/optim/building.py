@@ -9,6 +9,7 @@ from typing import Any
 from graphcell.nn import arguments, optim
 from graphcell.nn.cell import Cell
 from graphcell.nn.optim.optimizer import Optimizer
+from graphcell.nn.wrap.grad_reducer import DataParallel
 
 __all__ = ["build_optimizers", "register_optimizer"]
 
@@ -54,7 +55,8 @@ def build_optimizers(model: Cell, cfg: Mapping[str, Any]) -> Any:
     """
     arguments.instance(_OWNER, "model", model, Cell, "a Cell")
     arguments.instance(_OWNER, "cfg", cfg, Mapping, "a dict")
-    model = _unwrapped(model)
+    while isinstance(model, DataParallel):
+        model = model.module
     nested = [isinstance(value, Mapping) for value in cfg.values()]
     if not any(nested) or ("type" in cfg and not all(nested)):
         return _build(model, cfg, "cfg")
@@ -64,14 +66,6 @@ def build_optimizers(model: Cell, cfg: Mapping[str, Any]) -> Any:
             f"and {list(cfg)[nested.index(False)]!r} is not a dict."
         )
     return {name: _build(_sub_cell(model, name), own, f"cfg[{name!r}]") for name, own in cfg.items()}
-
-
-def _unwrapped(model: Cell) -> Cell:
-    from graphcell import nn  # DataParallel is defined after the optimizers
-
-    while isinstance(model, getattr(nn, "DataParallel", ())):
-        model = model.module
-    return model
 
 
 def _sub_cell(model: Cell, path: Any) -> Cell:

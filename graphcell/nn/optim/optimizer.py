@@ -63,6 +63,16 @@ class Optimizer(Cell):
         self.decay_flags = tuple(decays_all or not ("beta" in p.name or "gamma" in p.name) for p in ordered)
         self.assign = P.Assign()
 
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """An eager step that stops half way changes nothing: its writes only rebind the values."""
+        before = [(held, held._value) for held in self.get_parameters()]
+        try:
+            return super()._call(args, kwargs)
+        except BaseException:
+            for held, value in before:
+                held._value = value
+            raise
+
     @property
     def learning_rate(self) -> Any:
         """The Parameter that holds the rate, or the schedule. With several groups, a tuple of those."""

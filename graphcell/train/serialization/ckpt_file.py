@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphcell.atomic import replacing
 from graphcell.ir import dtypes
 from graphcell.ir.values import NDArray
-from graphcell.train.serialization.atomic import replacing
 from graphcell.train.serialization.errors import unreadable
 
 PIECE_BYTES = 512 * 2**20  # a larger tensor takes several entries

@@ -13,6 +13,7 @@ from graphcell.ir import dtypes
 from graphcell.ir.values import NDArray
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
+from graphcell.parallel import slices
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 from graphcell.train.serialization.errors import CheckpointError
@@ -83,8 +84,8 @@ def _under_one_prefix(
 
 
 def whole_array(tensor: Tensor | NDArray) -> NDArray:
-    """The contents, for reading only."""
-    return tensor._contents() if isinstance(tensor, Tensor) else tensor
+    """The contents, for reading only. For a sliced tensor, every rank must call this."""
+    return slices.whole_array(tensor) if isinstance(tensor, Tensor) else tensor
 
 
 def assign(pairs: Iterable[tuple[Parameter, NDArray]], convert: bool = True) -> None:

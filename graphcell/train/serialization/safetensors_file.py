@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from graphcell.atomic import replacing
 from graphcell.ir.values import NDArray
-from graphcell.train.serialization.atomic import replacing
 from graphcell.train.serialization.errors import unreadable
 
 VERSION = "1"

@@ -13,6 +13,8 @@ import numpy as np
 from graphcell.ir.values import NDArray
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
+from graphcell.parallel.job import current_job
+from graphcell.parallel.slices import is_sliced
 from graphcell.tensor.arguments import kind_of
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
@@ -43,6 +45,8 @@ def save_checkpoint(
     suffix gets one. `append_dict` adds numbers, strings and tensors, and `choice_func(name)` says which
     tensors of `save_obj` to keep. `crc_check` adds a checksum to a `.ckpt`; safetensors always gets one.
     The file is complete when the call returns, whatever `async_save` says.
+
+    If a plan has sliced the tensors, every rank must call this, and the file gets them whole.
     """
     path, format = _destination(ckpt_file_name, format)
     arguments.flag(_OWNER, "async_save", async_save)
@@ -63,8 +67,18 @@ def save_checkpoint(
         values[name] = _storable(name, data)
     if not values:
         raise ValueError(f"{_OWNER} has nothing to save: it got no Parameters.")
+    if not any(isinstance(data, Tensor) and is_sliced(data) for _, data in chosen):
+        _write(path, format, values, crc_check)
+        return
+    job = current_job()
+    if job.all_gather(os.path.abspath(path)).index(os.path.abspath(path)) == job.rank:
+        _write(path, format, values, crc_check)
+    job.barrier()
+
+
+def _write(path: Path, format: str, values: Mapping[str, NDArray | str], checksum: bool) -> None:
     if format == "ckpt":
-        write_ckpt(path, values, crc_check)
+        write_ckpt(path, values, checksum)
     else:
         arrays = {name: value for name, value in values.items() if not isinstance(value, str)}
         strings = {name: value for name, value in values.items() if isinstance(value, str)}
