@@ -12,6 +12,8 @@ from graphcell.backend.executable import Executable, compile_graph
 from graphcell.ir.graph import Graph
 from graphcell.ir.places import is_gpu, resolved
 from graphcell.ir.primitive import Primitive
+from graphcell.ir.primitives.messages import connection
+from graphcell.ir.primitives.operators import recording
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import Value
 
@@ -19,9 +21,13 @@ from graphcell.ir.values import Value
 GPU_RULES: dict[Primitive, Callable[..., Sequence[Value]]] = {}
 
 
-def takes_values(graph: Graph) -> bool:
-    """Whether the graph's executable takes `Array`s too, which then move to the GPU and stay there."""
+def is_on_gpu(graph: Graph) -> bool:
     return any(is_gpu(var.type.place) for var in (*graph.inputs, *graph.outputs))
+
+
+def takes_values(graph: Graph) -> bool:
+    """Whether the graph's executable takes `Array`s too. They move to the GPU, or are sliced, and stay so."""
+    return is_on_gpu(graph) or (recording.enabled and connection.communicator is not None)
 
 
 def compile_for_places(graph: Graph, updates: Mapping[int, int] = MappingProxyType({})) -> Executable:

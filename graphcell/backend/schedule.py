@@ -1,4 +1,4 @@
-"""What a compiled graph does, in order: launches, copies, branches, loops and effects, over buffers.
+"""What a compiled graph does, in order: launches, copies, branches, loops, effects and messages.
 
 A `site` is the position in `graph.walk()` of the node that a step came from.
 """
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from graphcell.backend.loops.expressions import Buffer
 from graphcell.backend.loops.kernels import Kernel
+from graphcell.ir.primitives.messages import Route
 from graphcell.ir.values import NDArray
 
 
@@ -69,9 +70,19 @@ class Pop:
     top: Buffer
 
 
-Step = Launch | Copy | Branch | Loop | Check | Log | Push | Pop
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """Trades messages with other ranks. It keeps its order among the other steps that may fail."""
+
+    source: Buffer
+    target: Buffer
+    route: Route
+    site: int
+
+
+Step = Launch | Copy | Branch | Loop | Check | Log | Push | Pop | Exchange
 # These can end the call early; the last two by running out of memory.
-MAY_FAIL = (Check, Loop, Log, Push)
+MAY_FAIL = (Check, Exchange, Loop, Log, Push)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +99,7 @@ def accesses(step: Step) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
     match step:
         case Launch(kernel):
             return kernel.reads, kernel.writes
-        case Copy(source, target):
+        case Copy(source, target) | Exchange(source, target):
             return [source], [target]
         case Log(values):
             return values, []

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from typing import TYPE_CHECKING, Any, Self
 
 from graphcell.context import PYNATIVE_MODE, ParallelMode, _parallel, _settings
 from graphcell.frontend.dispatch import current
 from graphcell.ir.origin import calling_line
 from graphcell.ir.primitives.operators import recording, recording_operators
+from graphcell.parallel.job import current_job, require_matching_context
 from graphcell.tensor.boundary import Boundary
+from graphcell.tensor.rank_sums import broadcast_parameters, was_broadcast
 from graphcell.transforms import parameter_slices
+from graphcell.transforms.distribution import whole_batch
 from graphcell.transforms.executor import _cell_graph_executor, require_supported_context
-from graphcell.transforms.simulation import whole_batch
 
 _warned_at = [-1]  # the version of the context
+_called: weakref.WeakValueDictionary[int, ParallelCell] = weakref.WeakValueDictionary()  # in a job
 
 
 class ParallelCell:
@@ -27,6 +31,7 @@ class ParallelCell:
     if TYPE_CHECKING:
 
         def cells_and_names(self) -> Any: ...
+        def get_parameters(self) -> Any: ...
         def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
     def set_auto_parallel(self) -> Self:
@@ -65,28 +70,41 @@ class ParallelCell:
         return any(cell._auto_parallel or cell._boundary is not None for _, cell in self.cells_and_names())
 
     def _is_distributed(self) -> bool:
-        if _parallel.device_num == 1 or _parallel.parallel_mode == ParallelMode.STAND_ALONE:
+        """Whether a plan runs this call."""
+        if _parallel.parallel_mode == ParallelMode.STAND_ALONE or recording.enabled or current.eager:
             return False
-        if recording.enabled or current.eager:
+        require_matching_context()
+        if _parallel.device_num == 1:
             return False
         if not _parallel.is_automatic:
             require_supported_context()
             _warn_once()
+            self._start_from_equal_weights()
             return False
         return self._boundary is not None or any(cell._auto_parallel for _, cell in self.cells_and_names())
+
+    def _start_from_equal_weights(self) -> None:
+        """Only a Cell that trains may communicate here: one rank alone may call any other."""
+        if current_job().size == 1 or id(self) in _called:
+            return
+        _called[id(self)] = self
+        is_wanted = _parallel.parallel_mode == ParallelMode.DATA_PARALLEL or _parallel.parameter_broadcast
+        if is_wanted and any(hasattr(cell, "param_groups") for _, cell in self.cells_and_names()):
+            shared = [each for each in self.get_parameters() if not each.layerwise_parallel]
+            broadcast_parameters([each for each in shared if not was_broadcast(each)])
 
     def _call_distributed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         require_supported_context()
         _warn_once()
         parameter_slices.restore(self)
         if self._boundary is None or self._auto_parallel:
-            args, kwargs = whole_batch((args, kwargs))
+            args, kwargs = whole_batch(args, kwargs)
         with recording_operators():
             return self._call_compiled(args, kwargs)
 
 
 def _warn_once() -> None:
-    if _warned_at[0] != _settings.version:
+    if _warned_at[0] != _settings.version and current_job().size == 1:
         _warned_at[0], line = _settings.version, calling_line()
         message = (
             f"device_num is {_parallel.device_num}, but this is a single process. Every rank runs in "

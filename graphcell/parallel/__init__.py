@@ -3,6 +3,8 @@
 `planner` runs the stages. `sites` flattens the graph, `operators` and `strategies` check what the user
 asked for, and `ties` and `groups` join sites that share a decision. `propagation` or `search` decides,
 `partition` writes the graphs, `cost` prices them and `simulator` runs them.
+
+To run for real, a process joins a `job`, which `processes` can start, and keeps its `slices` of the tensors.
 """
 
 from typing import Any
@@ -10,13 +12,19 @@ from typing import Any
 from graphcell.parallel.algorithm import get_algo_parameters, reset_algo_parameters, set_algo_parameters
 from graphcell.parallel.cluster import Cluster
 from graphcell.parallel.cost import Collective
+from graphcell.parallel.job import Job, current_job
 from graphcell.parallel.plans import Plan
+from graphcell.parallel.slices import local_slice
 
 __all__ = [
     "Cluster",
     "Collective",
+    "Job",
     "Plan",
+    "current_job",
     "get_algo_parameters",
+    "launch",
+    "local_slice",
     "plan",
     "reset_algo_parameters",
     "set_algo_parameters",
@@ -24,8 +32,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name != "plan":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from graphcell.transforms.planning import plan  # it parses, so it lives in a layer above
+    """These two need the frontend, so they live in a layer above."""
+    if name == "plan":
+        from graphcell.transforms.planning import plan
 
-    return plan
+        return plan
+    if name == "launch":
+        from graphcell.transforms.launching import launch
+
+        return launch
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

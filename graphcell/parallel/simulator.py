@@ -54,6 +54,7 @@ def _exchange(node: Node, sent: Sequence[NDArray]) -> list[NDArray]:
             with np.errstate(all="ignore"):
                 results = REFERENCES[node.primitive]([sent[member] for member in group], **params)
             received.update(zip(group, map(np.asarray, results)))
+            received.setdefault(rank, received[group[0]])  # outside a user's group, it only stands by
     return [received[rank] for rank in range(len(sent))]
 
 

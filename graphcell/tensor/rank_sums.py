@@ -1,41 +1,108 @@
-"""The sum of gradients over the ranks, for the modes in which each rank runs the user's own program."""
+"""Keeps replicas equal, in the modes in which each rank runs the user's own program."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from graphcell.context import ParallelMode, _parallel
 from graphcell.ir import dtypes
-from graphcell.ir.primitive import state
-from graphcell.ir.primitives.collectives import Axis, all_reduce
+from graphcell.ir.primitive import EAGER, contents
+from graphcell.ir.primitives.collectives import Axis, all_reduce, broadcast_from
 from graphcell.ir.primitives.elementwise import cast
 from graphcell.ir.primitives.operators import recording
+from graphcell.ir.primitives.views import concat, reshaped, slice_axis
+from graphcell.ir.values import Array, Value
+from graphcell.parallel.job import current_job
+from graphcell.tensor.operands import value_of
 from graphcell.tensor.tensor import Tensor
 
-_OWN_PROGRAM = (ParallelMode.DATA_PARALLEL, ParallelMode.HYBRID_PARALLEL)
+OWN_PROGRAM = (ParallelMode.DATA_PARALLEL, ParallelMode.HYBRID_PARALLEL)
+_BUCKET_BYTES = 4 << 20  # beyond this, one more message costs less than the copy into a bucket
+
+_broadcast: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
-def reduce_gradients(gradients: Sequence[Tensor], local: Sequence[bool] = ()) -> Sequence[Tensor]:
-    """Summed or averaged, as `gradients_mean` says, but for those that are `local` to their rank.
+def replicas() -> int:
+    """How many ranks run this program, or are simulated. A plan is one program for the whole batch."""
+    if recording.enabled:
+        return 1
+    size = current_job().size
+    return _parallel.device_num if size == 1 and _parallel.parallel_mode in OWN_PROGRAM else size
 
-    A plan partitions the program for the whole batch, and inserts its own collectives.
+
+def sum_over_ranks(tensors: Sequence[Any], divisor: int = 1) -> tuple[Tensor, ...]:
+    """Each tensor's sum over all ranks, over `divisor`. The messages depend only on the tensors' types."""
+    ranks = replicas()
+    if ranks == 1:
+        return tuple(tensors)
+    values = [value_of(tensor) for tensor in tensors]
+    wide = [cast(x, dtypes.accumulator(x.dtype)) if _parallel.gradient_fp32_sync else x for x in values]
+    sums: dict[int, Tensor] = {}
+    for bucket in _buckets(wide):
+        flat = [reshaped(wide[k], (wide[k].type.size,)) for k in bucket]
+        packed = concat(*flat, axis=0) if len(flat) > 1 else flat[0]
+        total = all_reduce(packed, group=(Axis(1, ranks),), combine="sum")
+        ends = itertools.pairwise(itertools.accumulate([x.type.size for x in flat], initial=0))
+        for k, (start, stop) in zip(bucket, ends):
+            own = reshaped(slice_axis(total, 0, start, stop), values[k].shape)
+            is_divided = divisor != 1 and own.dtype.is_inexact
+            sums[k] = Tensor._wrap(cast(own / divisor if is_divided else own, values[k].dtype))
+    return tuple(sums[k] for k in range(len(values)))
+
+
+def _buckets(values: Sequence[Value]) -> list[list[int]]:
+    """The positions of the values that travel together."""
+    buckets: list[list[int]] = []
+    filling: dict[Any, tuple[list[int], int]] = {}
+    for position, value in enumerate(values):
+        kind, nbytes = (value.dtype, value.type.place), value.type.nbytes
+        bucket, used = filling.get(kind, ([], 0))
+        if not bucket or used + nbytes > _BUCKET_BYTES:
+            bucket, used = [], 0
+            buckets.append(bucket)
+        bucket.append(position)
+        if nbytes < _BUCKET_BYTES:
+            filling[kind] = bucket, used + nbytes
+    return buckets
+
+
+def mean_over_ranks(tensors: Sequence[Any]) -> tuple[Tensor, ...]:
+    return sum_over_ranks(tensors, replicas())
+
+
+def reduce_gradients(
+    gradients: Sequence[Tensor],
+    local: Sequence[bool] = (),
+    mean: bool | None = None,
+    degree: int | None = None,
+) -> Sequence[Tensor]:
+    """Summed or averaged, but for those that are `local` to their rank.
+
+    Without `mean` the context decides that, and also whether there is anything to do.
     """
-    ranks = _parallel.device_num
-    if ranks == 1 or _parallel.parallel_mode not in _OWN_PROGRAM or recording.enabled:
+    if mean is None and _parallel.parallel_mode not in OWN_PROGRAM:
         return gradients
+    is_hybrid = _parallel.parallel_mode == ParallelMode.HYBRID_PARALLEL
+    shared = [k for k in range(len(gradients)) if not (is_hybrid and local and local[k])]
+    divisor = (degree or replicas()) if (_parallel.gradients_mean if mean is None else mean) else 1
+    sums = dict(zip(shared, sum_over_ranks([gradients[k] for k in shared], divisor)))
+    return tuple(sums.get(k, gradient) for k, gradient in enumerate(gradients))
 
-    def reduced(gradient: Tensor) -> Tensor:
-        own = gradient._value
-        own = cast(own, dtypes.accumulator(own.dtype)) if _parallel.gradient_fp32_sync else own
-        if state.interpreter.symbolic:
-            total = all_reduce(own, group=(Axis(1, ranks),), combine="sum")
-        else:  # eager code stands for all the ranks, which are fed the same data
-            total = own * ranks
-        return Tensor._wrap(cast(total / ranks if _parallel.gradients_mean else total, gradient.dtype))
 
-    kept = (
-        local
-        if local and _parallel.parallel_mode == ParallelMode.HYBRID_PARALLEL
-        else [False] * len(gradients)
-    )
-    return tuple(gradient if is_local else reduced(gradient) for gradient, is_local in zip(gradients, kept))
+def broadcast_parameters(parameters: Iterable[Tensor]) -> None:
+    """Give every rank the contents that rank 0 has."""
+    job = current_job()
+    for parameter in parameters if job.size > 1 else ():
+        with EAGER.active():
+            own = parameter._value
+            first = broadcast_from(Array(contents(own)), group=(Axis(1, job.size),), root=0)
+        if job.rank:
+            parameter._write(Array(contents(first), own.type))
+        _broadcast[id(parameter)] = parameter
+
+
+def was_broadcast(parameter: Tensor) -> bool:
+    return id(parameter) in _broadcast

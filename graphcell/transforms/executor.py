@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphcell.context import ParallelMode, _parallel, _settings
+from graphcell.frontend.cache import without_collection
 from graphcell.parallel._tensor import matrix_and_map
 from graphcell.parallel.algorithm import cost_model
 from graphcell.parallel.layout import local_type
@@ -14,7 +15,7 @@ from graphcell.parallel.planner import make_plan
 from graphcell.parallel.plans import Plan
 from graphcell.parallel.program import Options, Program
 from graphcell.transforms import parameter_slices
-from graphcell.transforms.planning import traced, without_collection
+from graphcell.transforms.planning import traced
 from graphcell.transforms.trees import tensors_in
 
 

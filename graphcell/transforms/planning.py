@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from graphcell.frontend.cache import without_collection
 from graphcell.frontend.capture import Capture, capture
 from graphcell.ir.primitive import contents
 from graphcell.ir.primitives.operators import Strategy, recording_operators
@@ -101,18 +100,6 @@ def _is_a(value: Any, kind: type) -> bool:
 def _require(holds: bool, name: str, expected: str, value: Any) -> None:
     if not holds:
         raise TypeError(f"plan needs {expected} for `{name}`, got {value!r}.")
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """Planning makes millions of objects and frees few, so looking for cycles would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def traced(net: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Program:

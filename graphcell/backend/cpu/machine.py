@@ -13,6 +13,7 @@ from graphcell.backend.llvm.values import Value, larger, where
 
 _WORK_BETWEEN_POLLS = 1 << 27  # some tens of milliseconds
 _WORK_OF_A_STEP = 32
+_WORK_OF_AN_EXCHANGE = 1 << 20
 _CHUNK_BYTES = 1 << 16
 
 
@@ -83,8 +84,18 @@ class _Machine:
 
     def do_check(self, flag: Value, site: Value, *_: Value) -> None:
         with self.function.if_(~self.is_set(flag)):
-            self.frame[Frame.DETAIL] = site
-            self.function.return_(Status.CHECK_FAILED)
+            self.stop(site)
+
+    def do_exchange(self, call: Value, source: Value, target: Value, site: Value) -> None:
+        callee, table = Pointer.to(call)[0], Pointer.to(call)[1]
+        failed = self.function.call(callee, table, self.address(source), self.address(target), result=I64)
+        self.work.value += _WORK_OF_AN_EXCHANGE
+        with self.function.if_(failed != 0):
+            self.stop(site)
+
+    def stop(self, site: Value) -> None:
+        self.frame[Frame.DETAIL] = site
+        self.function.return_(Status.CHECK_FAILED)
 
     def do_push(self, stack: Value, value: Value, result: Value, nbytes: Value) -> None:
         link = self.allocate((nbytes + (2 * LINK_BYTES - 1)) & -LINK_BYTES)

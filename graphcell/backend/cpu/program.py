@@ -12,8 +12,22 @@ from graphcell.backend.cpu.convention import PARALLEL_WORK
 from graphcell.backend.cpu.records import INSTRUCTION_WORDS, WORD, Frame, Header, Opcode
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.loops.expressions import Buffer
-from graphcell.backend.schedule import Branch, Check, Copy, Launch, Log, Loop, Pop, Push, Schedule, Step, walk
+from graphcell.backend.schedule import (
+    Branch,
+    Check,
+    Copy,
+    Exchange,
+    Launch,
+    Log,
+    Loop,
+    Pop,
+    Push,
+    Schedule,
+    Step,
+    walk,
+)
 from graphcell.ir import dtypes
+from graphcell.ir.primitives.messages import connected
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray
 
@@ -153,6 +167,11 @@ class _Assembler:
                 self.work += _BRIEF_WORK + 1  # it takes the GIL back to look for signals
             case Check(flag, site):
                 self.add(Opcode.CHECK, self.slot(flag), site)
+            case Exchange(source, target, route, site):
+                table = self.tables.keep(connected().table(route, source.dtype.itemsize))
+                call = self.tables.add([connected().function, table])
+                self.add(Opcode.EXCHANGE, call, self.slot(source), self.slot(target), site)
+                self.work += _BRIEF_WORK + 1  # it may wait for long
             case Log(values, site):
                 tag = Buffer(dtypes.int64, 1)
                 self.constants[tag] = np.array([site], np.int64)

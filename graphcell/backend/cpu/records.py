@@ -71,6 +71,7 @@ class Opcode(IntEnum):
     PUSH = 7  # stack, value, result, bytes
     POP = 8  # stack, rest, top, bytes
     RETURN = 9
+    EXCHANGE = 10  # the communicator's function and its table, source, target, site
 
 
 INSTRUCTION_WORDS = 5

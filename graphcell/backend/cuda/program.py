@@ -19,6 +19,7 @@ from graphcell.backend.schedule import (
     Branch,
     Check,
     Copy,
+    Exchange,
     Launch,
     Log,
     Loop,
@@ -30,6 +31,7 @@ from graphcell.backend.schedule import (
     walk,
 )
 from graphcell.ir import dtypes
+from graphcell.ir.primitives.messages import connected
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray
 
@@ -121,6 +123,8 @@ class Program:
                 return lambda call: self._check(step, call)
             case Log(values, site):
                 return lambda call: call.logs.append((site, [self._fetch(value, call) for value in values]))
+            case Exchange():
+                return lambda call: self._exchange(step, call)
             case Push():
                 return lambda call: self._push(step, call)
         return lambda call: self._pop(step, call)
@@ -173,6 +177,17 @@ class Program:
                 if not flag[0]:
                     raise Stopped(site)
             call.checks.clear()
+
+    # ---------------------------------------------------------------- messages
+
+    def _exchange(self, step: Exchange, call: _Call) -> None:
+        """Through pinned memory. A communicator that reads device memory would plug in here."""
+        device, sent = self.device, self._fetch(step.source, call)
+        received = device.pinned_array((step.target.size,), step.target.dtype.numpy)
+        device.synchronize()
+        self._settle_checks(call)
+        connected().exchange(step.route, sent, received)
+        device.upload(call.addresses[self._slot(step.target)], received, may_wait=True)
 
     # ---------------------------------------------------------------- stacks
 

@@ -1,0 +1,5 @@
+"""MindSpore's other import path for `GlobalComm`."""
+
+from graphcell.tensor.groups import GlobalComm
+
+__all__ = ["GlobalComm"]

@@ -1,0 +1,176 @@
+"""Compiles a graph for this rank of a job: its part of a plan, or the user's own program with collectives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphcell.backend.executable import CheckFailed, Executable
+from graphcell.backend.placement import compile_for_places, is_on_gpu
+from graphcell.frontend.capture import Capture
+from graphcell.ir.autodiff import active_tapes
+from graphcell.ir.graph import Graph, Node, rebind, replay, rewrite, trace
+from graphcell.ir.primitive import EAGER, contents
+from graphcell.ir.primitives import messages
+from graphcell.ir.primitives.collectives import REFERENCES
+from graphcell.ir.primitives.effects import check
+from graphcell.ir.primitives.operators import opaque
+from graphcell.ir.primitives.reductions import reduce_min
+from graphcell.ir.simplify import simplify
+from graphcell.ir.values import Array, DeviceArray, NDArray, Value
+from graphcell.parallel.job import current_job
+from graphcell.parallel.layout import Layout, grid, local_type
+from graphcell.parallel.partition import DeviceProgram
+from graphcell.parallel.plans import Plan
+from graphcell.parallel.simulator import scatter
+from graphcell.parallel.slices import Slices, gathered, is_sliced, slices_of
+from graphcell.tensor.parameter import Parameter
+from graphcell.tensor.rank_sums import broadcast_parameters
+from graphcell.tensor.tensor import Tensor
+from graphcell.transforms import simulation
+from graphcell.transforms.trees import map_tensors, tensors_in
+
+
+def distributed(capture: Capture) -> Executable | None:
+    """None for a graph that is meant for one device. Without a job, the simulator runs all the ranks."""
+    if messages.connection.communicator is None:
+        return simulation.simulated(capture)
+    if (plan := simulation.plan_for(capture)) is not None:
+        return _sharded(capture, _agreed_program(plan))
+    if any(node.primitive in REFERENCES for node in capture.graph.walk()):
+        return _communicating(capture.graph, capture.updates, fails_together=False)
+    return None
+
+
+def _communicating(graph: Graph, updates: dict[int, int], fails_together: bool) -> Executable:
+    executable, communicator = compile_for_places(simplify(graph), updates), messages.connected()
+    native = executable.run
+
+    def run(*arguments: Any) -> Any:
+        before = communicator.exchanges
+        try:
+            return native(*arguments)
+        except CheckFailed as failure:
+            node = failure.node
+            communicator.require_in_step(node.params["message"])
+            if fails_together or communicator.exchanges == before:
+                raise  # Python repeats the call, and makes the collectives that the others wait for
+            raise node.params["error"](
+                f"{node.params['message']}\n  {node.origin}\nThe call has changed nothing. It had already "
+                "communicated with other ranks, so Python could not repeat it to handle the error."
+            ) from None
+
+    return replace(executable, run=run)
+
+
+# ---------------------------------------------------------------- plans
+
+
+def _agreed_program(plan: Plan) -> DeviceProgram:
+    """Every rank has planned. Where a search had equally good choices, those of rank 0 hold."""
+    job, groups = current_job(), plan._grouping.groups
+    job.barrier(f"planning a step of {len(groups)} groups for {plan._program.graph.input_types}")
+    own = [plan._choices[group] for group in groups]
+    if (first := job.broadcast(own)) == own:
+        return plan._own
+    plan._choices = dict(zip(groups, first))
+    return plan._partition(job.rank)
+
+
+def _sharded(capture: Capture, program: DeviceProgram) -> Executable:
+    updates, layouts = capture.updates, program.inputs
+    written = set(updates.values())
+    assert all(program.outputs[output] == layouts[input] for output, input in updates.items())
+    for position, (each, layout) in enumerate(zip(capture.inputs, layouts)):
+        is_state = isinstance(each.tensor, Parameter) or (position in written and not each.argument)
+        if is_state and not is_sliced(each.tensor):  # one by one: the whole model may not fit
+            broadcast_parameters([each.tensor])
+            _own_part(each.tensor._value, layout, keep=True)
+    kept = written | {k for k, each in enumerate(capture.inputs) if isinstance(each.tensor, Parameter)}
+
+    def step(*parts: Value) -> list[Value]:
+        results = zip(replay(program.graph, parts, _failing_together), program.outputs)
+        return [x if k in updates else gathered(x, layout) for k, (x, layout) in enumerate(results)]
+
+    graph = trace(step, program.graph.input_types)
+    if any(node.primitive is opaque for node in graph.walk()):
+        executable = _interpreted(graph, updates)
+    else:
+        executable = _communicating(graph, updates, fails_together=True)
+    native, takes_values = executable.run, is_on_gpu(graph)
+
+    def run(*values: Array | NDArray) -> Any:
+        wholes = [value if isinstance(value, Array) else Array(value) for value in values]
+        parts = [_own_part(x, layout, k in kept) for k, (x, layout) in enumerate(zip(wholes, layouts))]
+        results = native(*(parts if takes_values else [part.data for part in parts]))
+        for k in written:
+            whole = wholes[k]
+            whole.stamp = 0
+            if whole.shared and parts[k] is not whole:
+                whole.data[...] = Slices(parts[k], layouts[k]).read(whole.type)
+        return results
+
+    return replace(executable, run=run)
+
+
+def _own_part(whole: Array, layout: Layout, keep: bool) -> Array:
+    """With `keep`, the value forgets its other parts, unless NumPy sees them."""
+    if layout.slices == 1:
+        return whole
+    held = slices_of(whole)
+    if held is not None and held.layout == layout:
+        return held.own
+    own = Array(scatter(whole.data, layout, current_job().rank), local_type(whole.type, layout))
+    if keep and not whole.shared:
+        whole.move_to_device(Slices(own, layout))
+    return own
+
+
+def _failing_together(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+    """A rank checks only its slice. If one fails, all do, and all repeat the call in Python."""
+    if node.primitive is check and operands[0].type.size:
+        return rebind(node, [messages.votes(reduce_min(operands[0], axes=tuple(range(operands[0].ndim))))])
+    regions = {name: rewrite(region, _failing_together) for name, region in node.regions.items()}
+    return rebind(replace(node, params=node.params | regions), operands)
+
+
+def _interpreted(graph: Graph, updates: dict[int, int]) -> Executable:
+    """For a step with a user's primitive, whose kernel is Python code."""
+    if is_on_gpu(graph):
+        raise NotImplementedError("A sharded step with a user's primitive runs only on the CPU.")
+
+    def run(*arrays: NDArray) -> tuple[NDArray, ...]:
+        with EAGER.active():
+            values = replay(graph, [Array(array, type) for array, type in zip(arrays, graph.input_types)])
+        return simulation.returned([contents(value).copy() for value in values], arrays, updates)
+
+    return Executable(run, kernels=(), arena_bytes=0)
+
+
+def whole_batch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The arguments of the whole call, of which each rank has given its share."""
+    job = current_job()
+    if job.size == 1:
+        return simulation.whole_batch((args, kwargs))
+    args = tuple(_as_tensor(arg) for arg in args)
+    arguments = args, {name: _as_tensor(arg) for name, arg in kwargs.items()}
+    job.barrier(f"a sharded call with {[tensor._value.type for tensor in tensors_in(arguments)]}")
+    remaining = iter(simulation.share_counts(arguments))
+
+    def whole(share: Tensor) -> Tensor:
+        own, layout = share._value, Layout(tuple(grid(next(remaining), job.size)))
+        if layout.slices == 1:
+            return share
+        if active_tapes() or not isinstance(own, Array):
+            return Tensor._wrap(gathered(own, layout))
+        shape = [size * count for size, count in zip(own.shape, layout.counts)]
+        return Tensor._wrap(DeviceArray(Slices(own, layout), own.type.with_shape(shape)))
+
+    return map_tensors(whole, arguments)
+
+
+def _as_tensor(argument: Any) -> Any:
+    return Tensor(argument) if isinstance(argument, np.ndarray) else argument
