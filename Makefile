@@ -25,8 +25,13 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 
 # ARGS names workloads and options: make bench ARGS="gemm --threads 1"
-bench: .venv/has-peers
+bench: .venv/has-peers .venv/has-bench .venv-mindspore
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# MindSpore needs an older NumPy. Where it has no wheel, the benchmark reports it as missing.
+.venv-mindspore:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet "mindspore==2.10.*" "numpy<2" "scipy<1.14" || rm -r $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

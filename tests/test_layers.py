@@ -9,7 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "graphcell"
 # From the bottom up. Those in RE_EXPORTS only re-export, so no layer may import them.
 LAYERS = [
-    "log", "extras", "context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn",
+    "log", "extras", "atomic", "context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn",
     "exchange", "dataset", "train", "models",
 ]  # fmt: skip
 RE_EXPORTS = ["ops", "common", "communication", "__init__", "__main__"]

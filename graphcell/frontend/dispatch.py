@@ -166,7 +166,7 @@ class Program:
     def repeat_in_python(
         self, why: Fallback | None, arguments: tuple[Any, Any, Any], strict: bool, used: Segment | None = None
     ) -> Any:
-        """Nothing has changed yet, so Python can start afresh, and raise the right error at the right point."""
+        """Nothing has changed yet, so Python starts afresh, and raises the right error at the right point."""
         callee, args, kwargs = arguments
         with setting(eager=True):
             result = callee(*args, **kwargs)

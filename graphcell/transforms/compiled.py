@@ -28,6 +28,7 @@ class Compilable:
     _compiled: Program
     _always_compiles = False
     _strict = False
+    _changing: tuple[int, ...] = ()  # positions of numbers that are inputs from the first compilation on
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -63,7 +64,10 @@ class Compilable:
 
     def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_entry: bool = False) -> Any:
         program = self._program()
-        return program.call(program.site(type(self)), self._invoke, args, kwargs, self._strict, is_entry)
+        site = program.site(type(self))
+        if self._changing:
+            site.history.changing.update(f"args[{position}]" for position in self._changing)
+        return program.call(site, self._invoke, args, kwargs, self._strict, is_entry)
 
     def _program(self) -> Program:
         try:
