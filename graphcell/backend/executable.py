@@ -1,26 +1,28 @@
-"""Compiles a graph to something that Python can call."""
+"""Compiles a graph to something that Python can call, unless an equal one has been compiled before."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
+from graphcell.backend import disk_cache
 from graphcell.backend.arena import plan_memory
 from graphcell.backend.cpu import jit
+from graphcell.backend.cpu.assembly import Image, assemble
 from graphcell.backend.cpu.program import Program
 from graphcell.backend.cpu.runtime import make_callable
 from graphcell.backend.cpu.target import Target, host_target
-from graphcell.backend.loops.costs import operations, traffic
-from graphcell.backend.loops.listing import summary
+from graphcell.backend.fingerprints import fingerprint, role
 from graphcell.backend.lowering.graphs import lower
 from graphcell.backend.measuring import KernelReport
-from graphcell.backend.preparation import expand, fingerprint, require_addressable
+from graphcell.backend.preparation import expand, require_addressable
 from graphcell.backend.recent import Recent
 from graphcell.backend.rewrites import rewritten_for_cpu
-from graphcell.backend.schedule import Launch, Loop, Step, nested
 from graphcell.ir.graph import Graph, Node
 from graphcell.ir.origin import Origin
+from graphcell.ir.primitives.messages import connection
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray
 
@@ -44,18 +46,9 @@ class Executable:
     arena_bytes: int
 
 
-@dataclass(frozen=True)
-class _Compiled:
-    """What equal graphs share."""
-
-    program: Program
-    kernels: tuple[tuple[str, int, int, int], ...]  # the summary, site, operations and bytes of each
-    arena_bytes: int
-
-
 class _Effects:
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._nodes = {site: node for site, node in enumerate(nodes) if node.primitive.effect}
+    def __init__(self, nodes: Mapping[int, Node]) -> None:
+        self._nodes = {site: node for site, node in nodes.items() if node.primitive.effect}
 
     def failure(self, site: int) -> Exception:
         return CheckFailed(self._nodes[site])
@@ -68,29 +61,40 @@ class _Effects:
 
 
 _KIB = 1024
-_compiled: Recent[_Compiled] = Recent(16 * _KIB * _KIB)  # bytes, roughly
+_compiled: Recent[Program] = Recent(16 * _KIB * _KIB)  # bytes, roughly
 
 
-def compile_graph(graph: Graph, updates: Mapping[int, int] = MappingProxyType({})) -> Executable:
-    """`updates` maps the position of an output to that of the input whose storage receives it."""
+def compile_graph(
+    graph: Graph,
+    updates: Mapping[int, int] = MappingProxyType({}),
+    first_pass: Callable[[Graph], Graph] = lambda graph: graph,
+) -> Executable:
+    """`updates` maps the position of an output to that of the input whose storage receives it.
+
+    `first_pass` must be one of `graphcell.ir`. It is spared, like all the others, if the code is in a cache.
+    """
     require_valid(graph, updates)
-    graph, target = rewritten_for_cpu(expand(graph)), host_target()
-    nodes, key = list(graph.walk()), (fingerprint(graph), frozenset(updates.items()), target)
+    target, given = host_target(), list(graph.walk())
+    roles: dict[Hashable, int] = {}  # the position of the first node that has each
+    pattern = [roles.setdefault(role(node), position) for position, node in enumerate(given)]
+    key = _key(graph, pattern, updates, first_pass, target)
     with jit.lock:
-        compiled = _compiled.get(key)
-        if compiled is None:
-            compiled = _compile(graph, updates, target)
-            constants = sum(
-                node.outputs[0].type.nbytes for node in nodes if node.primitive.name == "constant"
-            )
-            _compiled.put(key, compiled, weight=constants + 8 * _KIB * (8 + len(compiled.kernels)))
+        program = key and (_compiled.get(key) or _stored(key, graph, updates, target))
+        if program:
+            nodes = {site: given[position] for site, position in program.image.sources.items()}
+        else:
+            prepared = rewritten_for_cpu(expand(first_pass(graph)))
+            nodes, image = dict(enumerate(prepared.walk())), _compile(prepared, updates, target)
+            sources = _sources(image, nodes, given, roles)
+            program = _loaded(replace(image, sources=sources or {}), graph, updates, target)
+            if key and sources is not None:
+                _remember(key, program)
+                disk_cache.store(key, program.image)
     kernels = tuple(
-        KernelReport(text, nodes[site].origin if nodes else Origin(), *costs)
-        for text, site, *costs in compiled.kernels
+        KernelReport(text, nodes[site].origin if site in nodes else Origin(), *costs)
+        for text, site, *costs in program.image.launches
     )
-    return Executable(
-        make_callable(compiled.program, _Effects(nodes), kernels), kernels, compiled.arena_bytes
-    )
+    return Executable(make_callable(program, _Effects(nodes), kernels), kernels, program.image.arena_bytes)
 
 
 def require_valid(graph: Graph, updates: Mapping[int, int]) -> None:
@@ -105,23 +109,63 @@ def require_valid(graph: Graph, updates: Mapping[int, int]) -> None:
             raise ValueError(f"a stack cannot enter or leave a compiled graph, got {var.type}")
 
 
-def _launches(steps: Sequence[Step]) -> Iterator[Launch]:
-    """In the order of a program's table."""
-    for step in steps:
-        if isinstance(step, Launch):
-            yield step
-        yield from _launches([*step.body, *step.test] if isinstance(step, Loop) else nested(step))
+def _key(
+    graph: Graph,
+    pattern: Sequence[int],
+    updates: Mapping[int, int],
+    first_pass: Callable[[Graph], Graph],
+    target: Target,
+) -> str | None:
+    """`pattern` says which nodes have the same role, so that one graph's `sources` suit the other."""
+    structure, job = fingerprint(graph), connection.communicator
+    rank = job and (job.rank, job.size)  # a collective's decomposition depends on it
+    parts = structure, pattern, sorted(updates.items()), first_pass.__qualname__, rank, jit.identity(target)
+    return structure and hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _compile(graph: Graph, updates: Mapping[int, int], target: Target) -> _Compiled:
+def _compile(graph: Graph, updates: Mapping[int, int], target: Target) -> Image:
     require_addressable(graph)
     schedule = lower(graph, updates, target.lanes())
-    plan = plan_memory(schedule)
+    return assemble(schedule, plan_memory(schedule), target)
+
+
+def _sources(
+    image: Image, prepared: Mapping[int, Node], given: Sequence[Node], roles: Mapping[Hashable, int]
+) -> dict[int, int] | None:
+    """For each site that the image names, the position of a node of the given graph that can stand for it.
+
+    None if a pass has made an effect of its own, which then exists only in the prepared graph.
+    """
+    origins = {given[position].origin: position for position in roles.values()}
+    sources = {
+        site: origins[prepared[site].origin]
+        for _, site, *_ in image.launches
+        if site in prepared and prepared[site].origin in origins
+    }
+    for site, node in prepared.items():
+        if node.primitive.effect:
+            position = roles.get(role(node))
+            if position is None or _input_types(given[position]) != _input_types(node):
+                return None
+            sources[site] = position
+    return sources
+
+
+def _input_types(node: Node) -> list[TensorType]:
+    return [var.type for var in node.inputs]
+
+
+def _loaded(image: Image, graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
     returned = [type for position, type in enumerate(graph.output_types) if position not in updates]
-    kernels = [
-        (summary(step.kernel), step.site, operations(step.kernel), traffic(step.kernel))
-        for step in _launches(schedule.steps)
-    ]
-    return _Compiled(
-        Program(schedule, plan, (graph.input_types, returned), target), tuple(kernels), plan.nbytes
-    )
+    return Program(image, graph.input_types, returned, target)
+
+
+def _stored(key: str, graph: Graph, updates: Mapping[int, int], target: Target) -> Program | None:
+    image = disk_cache.load(key)
+    return image and _remember(key, _loaded(image, graph, updates, target))
+
+
+def _remember(key: str, program: Program) -> Program:
+    constants = sum(array.nbytes for array in program.image.constants.values())
+    _compiled.put(key, program, weight=constants + 8 * _KIB * (8 + len(program.image.launches)))
+    return program

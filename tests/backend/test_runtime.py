@@ -189,7 +189,7 @@ def test_calls_leak_nothing_and_the_arena_goes_with_the_executable():
             executable.run(x, one)
             with pytest.raises(CheckFailed):
                 executable.run(x, np.array(0))
-        assert 0 <= traced() - before - executable.arena_bytes < 8000
+        assert 0 <= traced() - before - executable.arena_bytes - x.nbytes < 8000  # one spare result
         del executable
         assert traced() - before < 8000
     finally:
@@ -200,10 +200,10 @@ def test_code_is_unloaded_once_nothing_refers_to_it(monkeypatch):
     x = sample((3,))
     with monkeypatch.context() as patch:
         patch.setattr("graphcell.backend.executable._compiled", codegen.Recent(0))
-        patch.setattr(codegen, "_compiled", codegen.Recent(0))
+        patch.setattr(codegen, "_loaded", codegen.Recent(0))
         compiled(e.neg, x)
-        made, library = [], jit.Library
-        patch.setattr(jit, "Library", lambda *arguments: made.append(library(*arguments)) or made[-1])
+        made, library = [], jit.LoadedCode
+        patch.setattr(jit, "LoadedCode", lambda *arguments: made.append(library(*arguments)) or made[-1])
         run = compiled(e.neg, x).run
     code = weakref.ref(made.pop())
     gc.collect()
@@ -223,7 +223,7 @@ def test_equal_kernels_and_equal_graphs_compile_once(monkeypatch):
 
     x = sample((20, 20))
     agree(layers(1), x)
-    monkeypatch.setattr(jit, "Library", None)
+    monkeypatch.setattr(codegen, "emit_kernel", None)
     assert len(agree(layers(12), x).kernels) == 12
     monkeypatch.setattr("graphcell.backend.executable.lower", None)
     with at(Origin("other.py", 3)):
@@ -253,3 +253,20 @@ def test_a_long_chain_needs_few_kernels_and_little_memory():
     executable = compile_graph(graph_of(chain, x))
     agree(chain, x)
     assert len(executable.kernels) < 200 and executable.arena_bytes < 4 * x.nbytes
+
+
+def test_large_results_reuse_memory_only_once_nothing_refers_to_it():
+    x = sample((300, 100))
+    run = compiled(lambda x: x + 1, x).run
+    (first,) = run(x)
+    address, row = first.ctypes.data, first[7]
+    del first
+    later = [run(x * k)[0] for k in range(300)]
+    assert len({address, *[result.ctypes.data for result in later]}) == 301
+    np.testing.assert_array_equal(row, x[7] + 1)
+    del later, row
+    (again,) = run(x)
+    assert again.ctypes.data == address and address % 64 == 0
+    again.resize((900, 100), refcheck=False)
+    np.testing.assert_array_equal(again, np.concatenate([x + 1, 0 * x, 0 * x]))
+    assert np._core.multiarray.get_handler_name(np.ones(1 << 16)) == "default_allocator"

@@ -34,7 +34,7 @@ def test_code_is_generated_for_aarch64():
         for i, step in enumerate(steps)
         if hasattr(step, "kernel")
     ]
-    code = jit.object_code([*kernels, *runtime_functions(arm)], arm)
+    code = jit.object_code([*kernels, *runtime_functions(arm)], arm).content
     assert (code[:4], int.from_bytes(code[18:20], "little")) == (b"\x7fELF", ELF_AARCH64)
     assert len(kernels) >= 3 and all(kernel.name.encode() in code for kernel in kernels)
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from graphcell.backend import disk_cache
 from graphcell.backend.attention.kernel import Attention
 from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.attention_kernels import emit_attention
@@ -12,20 +16,30 @@ from graphcell.backend.cpu.contraction_kernels import emit_contraction
 from graphcell.backend.cpu.convention import CpuKernel
 from graphcell.backend.cpu.loop_kernels import emit_loops, emit_scatter
 from graphcell.backend.cpu.target import Target
+from graphcell.backend.fingerprints import is_built_in
+from graphcell.backend.llvm.functions import Function
+from graphcell.backend.loops.expressions import Apply
 from graphcell.backend.loops.kernels import Contraction, Kernel, Loops, Scatter
 from graphcell.backend.loops.listing import listing
 from graphcell.backend.recent import Recent
 
 
 @dataclass(frozen=True)
-class CompiledKernel:
-    address: int
+class KernelCode:
+    name: str  # stands for the kernel and the target
+    code: jit.ObjectCode
     units: int
     scratch_bytes: int
-    library: jit.Library  # keeps the code loaded
 
 
-_compiled: Recent[CompiledKernel] = Recent(1024)
+@dataclass(frozen=True)
+class LoadedKernel:
+    code: KernelCode
+    address: int
+    library: jit.LoadedCode  # keeps the code loaded
+
+
+_loaded: Recent[LoadedKernel] = Recent(1024)
 
 
 def emit_kernel(name: str, kernel: Kernel, target: Target) -> CpuKernel:
@@ -42,15 +56,44 @@ def emit_kernel(name: str, kernel: Kernel, target: Target) -> CpuKernel:
     return code
 
 
-def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[CompiledKernel]:
-    keys = [(listing(kernel), target) for kernel in kernels]
+def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[KernelCode]:
+    setting = jit.identity(target)
+    names = [f"k{hashlib.sha256((setting + _text(kernel)).encode()).hexdigest()}" for kernel in kernels]
     with jit.lock:
-        found = {key: compiled for key in keys if (compiled := _compiled.get(key))}
-        missing = {key: kernel for key, kernel in zip(keys, kernels) if key not in found}
-        codes = [emit_kernel(f"kernel{i}", kernel, target) for i, kernel in enumerate(missing.values())]
-        if codes:
-            library = jit.Library([code.function for code in codes], target)
-        for key, code in zip(missing, codes):
-            found[key] = CompiledKernel(library[code.function.name], code.units, code.scratch_bytes, library)
-            _compiled.put(key, found[key])
-    return [found[key] for key in keys]
+        found = {name: _known(name) for name in set(names)}
+        missing = {name: kernel for name, kernel in zip(names, kernels) if found[name] is None}
+        sizes = []
+
+        def emitted() -> Iterator[Function]:
+            for name, kernel in missing.items():
+                code = emit_kernel(name, kernel, target)
+                sizes.append((code.units, code.scratch_bytes))
+                yield code.function
+
+        for name, code, size in zip(missing, jit.object_codes(emitted(), target), sizes):
+            found[name] = KernelCode(name, code, *size)
+            disk_cache.store(name, found[name])
+    return [found[name] for name in names]
+
+
+def _text(kernel: Kernel) -> str:
+    """A primitive from outside graphcell may mean something else next time, so no other text equals its."""
+    primitives = {expr.primitive for expr in kernel.expressions if isinstance(expr, Apply)}
+    return listing(kernel) if all(map(is_built_in, primitives)) else os.urandom(16).hex()
+
+
+def _known(name: str) -> Any:
+    loaded = _loaded.get(name)
+    return loaded.code if loaded else disk_cache.load(name)
+
+
+def load_kernels(codes: Sequence[KernelCode]) -> list[LoadedKernel]:
+    """The codes must be distinct."""
+    with jit.lock:
+        found = {code.name: loaded for code in codes if (loaded := _loaded.get(code.name))}
+        if missing := [code for code in codes if code.name not in found]:
+            library = jit.LoadedCode([code.code for code in missing])
+            for code in missing:
+                found[code.name] = LoadedKernel(code, library[code.name], library)
+                _loaded.put(code.name, found[code.name])
+    return [found[code.name] for code in codes]

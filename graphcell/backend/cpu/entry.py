@@ -1,19 +1,19 @@
 """Generates the C function behind `Executable.run`, a METH_FASTCALL builtin that every program shares.
 
-Its `self` is a tuple: an array that holds an `Instance`, and a Python function that is called with the
-frame's address when there is an error to raise or a log to emit.
+Its `self` is a tuple that starts with an array that holds an `Instance`, and a Python function that is called
+with the frame's address when there is an error to raise or a log to emit.
 """
 
 from __future__ import annotations
 
 import ctypes
-import mmap
 from enum import IntEnum
 
 import numpy as np
 
-from graphcell.backend.arena import ALIGNMENT
+from graphcell.backend.cpu.jit import linked_address
 from graphcell.backend.cpu.records import WORD, Argument, Frame, Header, Instance, Status
+from graphcell.backend.cpu.results import free_block
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.pointers import Pointer
 from graphcell.backend.llvm.types import I32, I64, U8
@@ -21,7 +21,6 @@ from graphcell.backend.llvm.values import Value, where
 
 _OBJECT_WORDS = object.__basicsize__ // WORD  # the last of them is the type
 _TUPLE_ITEMS = tuple.__basicsize__ // WORD
-_HUGE_PAGE = 2 << 20
 
 
 class _Array(IntEnum):
@@ -40,33 +39,33 @@ class _NumpyApi(IntEnum):
 
     NEW_FROM_DESCR = 94
     EQUIV_TYPES = 182
+    SET_HANDLER = 304
+
+
+def addresses() -> dict[str, int]:
+    """Of what the code uses in NumPy."""
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p)
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    table = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    return {"ndarray": id(np.ndarray)} | {which.name: table[which] for which in _NumpyApi}
 
 
 def _numpy_function(function: Function, which: _NumpyApi) -> Value:
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p)
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    return function.as_value(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[which])
+    return linked_address(function, which.name)
 
 
 def functions() -> list[Function]:
-    return [_new_frame(), _take_inputs(), _make_outputs(), _run()]
+    return [_new_frame(), _take_inputs(), _make_outputs(), _make_large_outputs(), _run()]
 
 
 def _new_frame() -> Function:
     """new_frame(program) -> a frame with its slots filled in, or 0"""
     function = Function("new_frame", [I64], I64)
     program = Pointer.to(function.arguments[0])
-    nbytes = program[Header.FRAME_BYTES]
-    alignment = where(nbytes >= _HUGE_PAGE, nbytes.like(_HUGE_PAGE), ALIGNMENT)
-    allocation = function.call("PyMem_RawMalloc", nbytes + alignment, result=I64)
-    with function.if_(allocation == 0):
+    address = function.call("new_block", program[Header.FRAME_BYTES], result=I64)
+    with function.if_(address == 0):
         function.return_(0)
-    address = (allocation + alignment - 1) & -alignment
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with function.if_(nbytes >= _HUGE_PAGE):
-            function.call("madvise", address, nbytes, function.constant(I32, mmap.MADV_HUGEPAGE), result=I32)
     frame, places = Pointer.to(address), Pointer.to(program[Header.PLACES])
-    frame[Frame.ALLOCATION] = allocation
     for slot in function.range(0, program[Header.SLOTS]):
         frame[slot + len(Frame)] = places[slot * 2] + places[slot * 2 + 1] * address
     function.return_(address)
@@ -87,7 +86,7 @@ def _take_inputs() -> Function:
     refuse_if(count != program[Header.INPUTS], -1)
     for k in function.range(0, count):
         array, wanted = Pointer.to(arguments[k]), Pointer.to(program[Header.SIGNATURE]) + k * len(Argument)
-        refuse_if(array[_Array.TYPE] != id(np.ndarray), k)
+        refuse_if(array[_Array.TYPE] != linked_address(function, "ndarray"), k)
         rank, flags = ((array + field).of(I32)[0].to(I64) for field in (_Array.RANK, _Array.FLAGS))
         needed = wanted[Argument.FLAGS]
         refuse_if((rank != wanted[Argument.RANK]) | ((flags & needed) != needed), k)
@@ -117,12 +116,32 @@ def _make_outputs() -> Function:
         function.call("Py_IncRef", wanted[Argument.DESCRIPTOR])  # the array takes this reference
         form = wanted[Argument.DESCRIPTOR], wanted[Argument.RANK].to(I32), wanted[Argument.SHAPE]
         new = _numpy_function(function, _NumpyApi.NEW_FROM_DESCR)
-        array = function.call(new, id(np.ndarray), *form, 0, 0, function.constant(I32, 0), 0, result=I64)
+        array = function.call(
+            new, linked_address(function, "ndarray"), *form, 0, 0, function.constant(I32, 0), 0, result=I64
+        )
         with function.if_(array == 0):
             function.call("Py_DecRef", results)
             function.return_(0)
         Pointer.to(results)[k + _TUPLE_ITEMS] = array
         frame[slot + len(Frame)] = Pointer.to(array)[_Array.DATA]
+    function.return_(results)
+    return function
+
+
+def _make_large_outputs() -> Function:
+    """make_large_outputs(program, frame) is `make_outputs` with our allocator in place of NumPy's."""
+    function = Function("make_large_outputs", [I64, I64], I64)
+    set_handler = _numpy_function(function, _NumpyApi.SET_HANDLER)
+    previous = function.call(set_handler, linked_address(function, "allocator"), result=I64)
+    with function.if_(previous == 0):
+        function.return_(0)
+    results = function.call("make_outputs", *function.arguments, result=I64)
+    ours = function.call(set_handler, previous, result=I64)
+    for handler in (ours, previous):
+        function.call("Py_DecRef", handler)
+    with function.if_(ours == 0):
+        function.call("Py_DecRef", results)
+        function.return_(0)
     function.return_(results)
     return function
 
@@ -150,7 +169,12 @@ def _run() -> Function:
     status = function.variable(function.call("take_inputs", program, address, arguments, count, result=I64))
     results = function.variable(0)
     with function.if_(status.value == Status.DONE):
-        results.value = function.call("make_outputs", program, address, result=I64)
+        makers = (
+            function.address_of("make_large_outputs").to(I64),
+            function.address_of("make_outputs").to(I64),
+        )
+        make = where(Pointer.to(program)[Header.HAS_LARGE_RESULTS] != 0, *makers)
+        results.value = function.call(make, program, address, result=I64)
         status.value = Status.RAISED
     with function.if_(results.value != 0):
         releases_gil = Pointer.to(program)[Header.RELEASES_GIL] != 0
@@ -190,5 +214,5 @@ def _release(instance: Pointer, address: Value) -> None:
         frame[Frame.CHUNK] = Pointer.to(chunk)[0]
         function.call("PyMem_RawFree", chunk)
     with function.if_(instance[Instance.SPARE_FRAME] != 0):
-        function.call("PyMem_RawFree", Pointer.to(instance[Instance.SPARE_FRAME])[Frame.ALLOCATION])
+        free_block(instance[Instance.SPARE_FRAME])
     instance[Instance.SPARE_FRAME] = address

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.llvm.functions import Function, module_text
+from graphcell.backend.llvm.types import I64
+from graphcell.backend.llvm.values import Value
 
 # A linker keeps a few kilobytes for each library that it has ever held, so it is replaced now and then.
 _LIBRARIES_PER_LINKER = 64
+_MOST_THREADS = 4  # more would only wait for the one that writes the IR
 _library_numbers = itertools.count()
 
 # Held around every use of LLVM and across a fork, so that no child inherits LLVM in the middle of a call.
@@ -24,8 +31,30 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
+@dataclass(frozen=True)
+class ObjectCode:
+    content: bytes
+    exports: tuple[str, ...]
+    from_python: tuple[str, ...]  # the functions of Python's C interface that it calls
+
+
+def identity(target: Target) -> str:
+    """The same in every process that has this target."""
+    return repr(vars(target) | {"features": sorted(target.features)})
+
+
+def linked_address(function: Function, name: str) -> Value:
+    """An address that differs between processes, so the code leaves it to `LoadedCode`."""
+    function.declarations[name] = f"@{name} = external global i8"
+    return function.address_of(name).to(I64)
+
+
+# ---------------------------------------------------------------- compiling
+
+
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, number: int) -> Any:
+    """Threads that run at once need one each."""
     from llvmlite import binding
 
     binding.initialize_all_targets()
@@ -39,64 +68,154 @@ def _machine(target: Target) -> Any:
     )
 
 
-def object_code(functions: Sequence[Function], target: Target) -> bytes:
+@functools.cache
+def _passes() -> Any:
+    """Made once, because llvmlite never frees one."""
     from llvmlite import binding
 
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
+class _Module:
+    """Functions on their way through LLVM, in a context of their own."""
+
+    def __init__(self, functions: Sequence[Function], target: Target) -> None:
+        from llvmlite import binding
+
+        self._exports = tuple(function.name for function in functions)
+        declared = {name for function in functions for name in function.declarations}
+        self._from_python = tuple(sorted(name for name in declared if name.startswith("Py")))
+        machine, self._content, self._error = _machine(target, 0), None, binding.ffi.OutputString()
+        self._module = binding.parse_assembly(module_text(functions), binding.create_context())
+        self._module.triple, self._module.data_layout = target.triple, str(machine.target_data)
+        self._module.verify()
+        _passes().run(
+            self._module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
+        )
+
+    def emit(self, machine: Any) -> None:
+        """Nearly all of LLVM's time. Modules that share no context and no machine may do this at once."""
+        from llvmlite.binding import ffi
+
+        locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory  # llvmlite takes one lock around every call
+        self._content = getattr(locked, "_cfn", locked)(machine, self._module, 1, self._error)
+
+    def finish(self) -> ObjectCode:
+        from llvmlite.binding import ffi
+
+        context = self._module._context
+        self._module.close()
+        context.close()
+        if not self._content:
+            raise RuntimeError(f"LLVM could not compile {', '.join(self._exports)}: {self._error}")
+        start, size = (
+            ffi.lib.LLVMPY_GetBufferStart(self._content),
+            ffi.lib.LLVMPY_GetBufferSize(self._content),
+        )
+        content = ctypes.string_at(start, size)
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(self._content)
+        return ObjectCode(content, self._exports, self._from_python)
+
+
+def object_code(functions: Sequence[Function], target: Target) -> ObjectCode:
     with lock:
-        machine = _machine(target)
-        with (
-            binding.create_context() as context,
-            binding.parse_assembly(module_text(functions), context) as module,
-        ):
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            passes = binding.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(
-                module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
-            )
-            return machine.emit_object(module)
+        module = _Module(functions, target)
+        module.emit(_machine(target, 0))
+        return module.finish()
+
+
+def object_codes(functions: Iterable[Function], target: Target) -> list[ObjectCode]:
+    """One for each function. Other threads compile while this one takes the next function from `functions`."""
+    if target.threads == 1 or not threading.main_thread().is_alive():  # a pool takes no work during exit
+        return [object_code([function], target) for function in functions]
+    from concurrent.futures import ThreadPoolExecutor
+
+    def emit(module: _Module) -> _Module:
+        machine = idle.pop()
+        module.emit(machine)
+        idle.append(machine)
+        return module
+
+    count, codes = min(target.threads, _MOST_THREADS), []
+    pending: deque[Any] = deque()
+    with lock, ThreadPoolExecutor(count, "graphcell-llvm") as pool:
+        idle = [_machine(target, 1 + number) for number in range(count)]
+        for function in functions:
+            pending.append(pool.submit(emit, _Module([function], target)))
+            while pending and (pending[0].done() or len(pending) > 8 * count):
+                codes.append(pending.popleft().result().finish())
+        return codes + [job.result().finish() for job in pending]
+
+
+# ---------------------------------------------------------------- loading
 
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     from llvmlite import binding
 
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     return binding.create_lljit_compiler()
 
 
-class Library:
+class LoadedCode:
     """Machine code that stays loaded for as long as this object lives."""
 
-    def __init__(self, functions: Sequence[Function], target: Target) -> None:
+    def __init__(
+        self, codes: Sequence[ObjectCode], addresses: Mapping[str, int] = MappingProxyType({})
+    ) -> None:
+        """`addresses` has those that the code asked for with `linked_address`."""
         from llvmlite import binding
 
-        builder = binding.JITLibraryBuilder().add_object_img(object_code(functions, target))
-        builder.add_current_process()
-        for function in functions:
-            builder.export_symbol(function.name)
-        for name in {
-            name for function in functions for name in function.declarations if name.startswith("Py")
-        }:
-            builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        builder = binding.JITLibraryBuilder().add_current_process()
+        for code in codes:
+            builder.add_object_img(code.content)
+            for name in code.exports:
+                builder.export_symbol(name)
+            for name in code.from_python:
+                builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        for name, address in addresses.items():
+            builder.import_symbol(name, address)
         with lock:
-            number = next(_library_numbers)
+            _unload()
+            self._number = number = next(_library_numbers)
             linker = _linker(number // _LIBRARIES_PER_LINKER)
-            self._tracker = builder.link(linker, f"library{number}")
-            _linkers[id(self)] = linker
+            _loaded[number] = builder.link(linker, f"library{number}"), linker
 
     def __getitem__(self, name: str) -> int:
         """The address of a function."""
-        return self._tracker[name]
+        return _loaded[self._number][0][name]
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing() and id(self) in _linkers:
-            with lock:
-                self._tracker.close()
-                del _linkers[id(self)]
+        if is_finalizing() or not hasattr(self, "_number"):
+            return
+        _unused.append(self._number)
+        if lock.acquire(blocking=False):  # its holder may be waiting for this very thread
+            try:
+                _unload()
+            finally:
+                lock.release()
 
 
-# Each live library's linker. The garbage collector may finalise objects in any order; from here it cannot
-# reach a linker before that linker's libraries.
-_linkers: dict[int, Any] = {}
+class Library(LoadedCode):
+    """Functions, compiled and loaded."""
+
+    def __init__(self, functions: Sequence[Function], target: Target) -> None:
+        super().__init__([object_code(functions, target)])
+
+
+def _unload() -> None:
+    while _unused:
+        with contextlib.suppress(KeyError):  # it never linked
+            tracker, _linker_of_it = _loaded.pop(_unused.pop())
+            tracker.close()
+
+
+# Each library's tracker and linker. The garbage collector may finalise objects in any order; from here it
+# cannot reach a linker before that linker's libraries.
+_loaded: dict[int, tuple[Any, Any]] = {}
+_unused: list[int] = []

@@ -21,6 +21,7 @@ class Header(IntEnum):
     SCRATCH_OFFSET = 7
     SCRATCH_BYTES = 8  # for each thread
     RELEASES_GIL = 9
+    HAS_LARGE_RESULTS = 10
 
 
 class Argument(IntEnum):
@@ -33,14 +34,13 @@ class Argument(IntEnum):
 class Frame(IntEnum):
     """The state of one call. After it come the address in each slot, the arena and the scratch memory."""
 
-    ALLOCATION = 0  # the address to free
-    STATUS = 1
-    DETAIL = 2  # the site of a failed check, or the position of a bad argument
-    LOG = 3  # a stack: for each `log`, its values and then its site
-    CHUNK = 4  # the newest block of the heap on which stacks live; its first word links to the one before
-    HEAP_NEXT = 5
-    HEAP_END = 6
-    THREAD_STATE = 7  # Python's, while the GIL is released
+    STATUS = 0
+    DETAIL = 1  # the site of a failed check, or the position of a bad argument
+    LOG = 2  # a stack: for each `log`, its values and then its site
+    CHUNK = 3  # the newest block of the heap on which stacks live; its first word links to the one before
+    HEAP_NEXT = 4
+    HEAP_END = 5
+    THREAD_STATE = 6  # Python's, while the GIL is released
 
 
 class Instance(IntEnum):

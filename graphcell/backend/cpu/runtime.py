@@ -1,4 +1,4 @@
-"""Makes a program callable from Python, through native code that is generated once for the process."""
+"""Makes a program callable from Python, through native code that is generated once."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphcell.backend.cpu import entry, jit, machine
+from graphcell.backend import disk_cache
+from graphcell.backend.cpu import entry, jit, machine, results
 from graphcell.backend.cpu.program import Program
 from graphcell.backend.cpu.records import LINK_BYTES, Frame, Instance, Status, read_word
 from graphcell.backend.cpu.target import Target
-from graphcell.backend.cpu.threads import ThreadPool
+from graphcell.backend.cpu.threads import ThreadPool, new_pool
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.measuring import KernelReport, Measurable
 from graphcell.ir.types import TensorType
@@ -46,15 +47,23 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def runtime_functions(target: Target) -> list[Function]:
-    return [*ThreadPool(target).functions(), machine.execute(), *entry.functions()]
+    return [*ThreadPool(target).functions(), machine.execute(), *results.functions(), *entry.functions()]
 
 
 @functools.cache
-def _method(target: Target) -> int:
-    library = jit.Library(runtime_functions(target), target)
+def _runtime(target: Target) -> tuple[int, results.Allocator]:
+    """The address of the builtin's definition, and the allocator of its large results."""
+    key = f"runtime {jit.identity(target)}"
+    if (code := disk_cache.load(key)) is None:
+        code = jit.object_code(runtime_functions(target), target)
+        disk_cache.store(key, code)
+    allocator = results.Allocator()
+    addresses = {"pool": new_pool(target), "allocator": id(allocator.capsule), **entry.addresses()}
+    library = jit.LoadedCode([code], addresses)
+    allocator.bind(library)
     definition = _MethodDefinition(b"run", library["run"], _METH_FASTCALL, None)
-    _keep_for_ever((library, definition))  # workers run this code until the process ends
-    return ctypes.addressof(definition)
+    _keep_for_ever((library, definition, allocator))  # workers run this code until the process ends
+    return ctypes.addressof(definition), allocator
 
 
 def make_callable(
@@ -64,17 +73,19 @@ def make_callable(
     words = np.zeros(len(Instance), np.int64)
     words[Instance.PROGRAM] = program.address
     instance = words.view()
-    weakref.finalize(instance, _free_spare_frame, words).atexit = False
     with jit.lock:
-        method = _method(program.target)
+        method, allocator = _runtime(program.target)
+    weakref.finalize(instance, _free_spare_memory, words, allocator).atexit = False
     return _new_builtin(
         method, (instance, functools.partial(_finish, program, effects), Measurable(words, kernels)), None
     )
 
 
-def _free_spare_frame(instance: NDArray) -> None:
+def _free_spare_memory(instance: NDArray, allocator: results.Allocator) -> None:
+    """Other executables soon replace the spare results that they lose here."""
+    allocator.drop_spare()
     if frame := int(instance[Instance.SPARE_FRAME]):
-        _free(read_word(frame, Frame.ALLOCATION))
+        _free(results.allocation_of(frame))
 
 
 def _finish(program: Program, effects: Effects, frame: int) -> None:

@@ -11,8 +11,7 @@ import ctypes
 import os
 from enum import IntEnum
 
-import numpy as np
-
+from graphcell.backend.cpu.jit import linked_address
 from graphcell.backend.cpu.records import WORD
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.llvm.functions import Function
@@ -44,24 +43,30 @@ class _Pool(IntEnum):
     CURSORS = 5 * _LINE  # the next unit of each thread's share, a line apart
 
 
+def new_pool(target: Target) -> int:
+    """The address of a pool's state, which lasts as long as the process, like its workers."""
+    libc = ctypes.CDLL(None)
+    libc.calloc.restype = ctypes.c_void_p
+    size = _Pool.CURSORS + _LINE * target.threads
+    # Not Python's memory: a worker may still look at it while the interpreter shuts down.
+    address = -(-libc.calloc(size + _LINE, WORD) // (_LINE * WORD)) * _LINE * WORD
+    os.register_at_fork(
+        after_in_child=lambda: ctypes.memset(address, 0, size * WORD)
+    )  # a child has no workers
+    return address
+
+
 class ThreadPool:
-    """Workers start with the first shared kernel and last as long as the process. So must this object."""
+    """Generates the code. It is linked to a `new_pool`, and starts its workers with the first shared kernel."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        libc = ctypes.CDLL(None)
-        libc.calloc.restype = ctypes.c_void_p
-        size = _Pool.CURSORS + _LINE * target.threads
-        # Not Python's memory: a worker may still look at it while the interpreter shuts down.
-        self.address = -(-libc.calloc(size + _LINE, WORD) // (_LINE * WORD)) * _LINE * WORD
-        memory = np.ctypeslib.as_array((ctypes.c_int64 * size).from_address(self.address))
-        os.register_at_fork(after_in_child=lambda: memory.fill(0))  # a child has none of the workers
 
     def functions(self) -> list[Function]:
         return [self._work(), self._worker(), self._share()]
 
     def _field(self, function: Function, field: int) -> Value:
-        return function.as_value(self.address + WORD * field)
+        return linked_address(function, "pool") + WORD * field
 
     def _pause(self, function: Function) -> None:
         if self.target.is_x86:
