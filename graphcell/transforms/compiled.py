@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphcell.context import GRAPH_MODE, _parallel, _settings
+from graphcell.context import GRAPH_MODE, ParallelMode, _parallel, _settings
 from graphcell.frontend import source
 from graphcell.frontend.dispatch import CheckFailed, Program, current, failed_check, is_ordinary
 from graphcell.frontend.guards import MISS
@@ -60,7 +60,8 @@ class Compilable:
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if current.eager or not (self._always_compiles or _settings.mode == GRAPH_MODE):
             return self._invoke(*args, **kwargs)
-        return self._call_compiled(args, kwargs, is_entry=_parallel.device_num == 1)
+        is_alone = _parallel.device_num == 1 or _parallel.parallel_mode == ParallelMode.STAND_ALONE
+        return self._call_compiled(args, kwargs, is_entry=is_alone)
 
     def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_entry: bool = False) -> Any:
         program = self._program()

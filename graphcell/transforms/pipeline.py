@@ -6,14 +6,14 @@ import itertools
 import os
 from typing import Any
 
-from graphcell.backend.placement import compile_for_places, takes_values
+from graphcell.backend.placement import compile_for_places
 from graphcell.context import _settings
 from graphcell.frontend.capture import Capture
 from graphcell.ir.graph import Graph
 from graphcell.ir.printer import format_graph
 from graphcell.ir.simplify import simplify
 from graphcell.ir.verifier import verify
-from graphcell.transforms.simulation import simulated
+from graphcell.transforms.distribution import distributed
 
 _VERIFY = os.environ.get("GRAPHCELL_VERIFY") == "1"
 _saved = itertools.count()
@@ -21,10 +21,8 @@ _saved = itertools.count()
 
 def build(capture: Capture) -> Any:
     """An executable for a captured graph. `capture.inputs` is empty for a graph that runs under a tape."""
-    if (every_rank := simulated(capture)) is not None:
-        if takes_values(capture.graph):
-            raise NotImplementedError("A net for several devices runs only on the CPU, and not on a GPU.")
-        return every_rank
+    if (among_ranks := distributed(capture)) is not None:
+        return among_ranks
     graph = _inspected(simplify(_inspected(capture.graph, "parsed")), "simplified")
     return compile_for_places(graph, capture.updates)
 
