@@ -1,0 +1,110 @@
+"""The stage that applies operations to columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from graphcell.dataset.columns import Column, for_each, row_of, to_array
+from graphcell.dataset.randomness import derive, for_rows
+from graphcell.dataset.stages import OrderKeeping, Ticket
+from graphcell.dataset.transforms.base import Transform
+from graphcell.tensor.tensor import Tensor
+
+_SMALL_ROW_BYTES = 2**16  # past this, a call per row costs little, and the row stays in the cache
+
+
+@dataclass(eq=False)
+class Map(OrderKeeping):
+    operations: tuple[Callable[..., Any], ...]
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    workers: int
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._placed(self.output_names, self.parent.names))
+
+    @cached_property
+    def _positions(self) -> list[int]:
+        return [self.parent.names.index(name) for name in self.input_names]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """Each operation of the pipeline reads its own stretch of a row's random numbers."""
+        earlier = sum(len(stage.operations) for stage in self.parent.all_stages() if isinstance(stage, Map))
+        return [derive("operation", earlier + number) for number in range(len(self.operations))]
+
+    def _placed(self, outputs: Sequence[Any], columns: Sequence[Any]) -> list[Any]:
+        """Outputs take the places of as many inputs, and otherwise come first."""
+        if len(outputs) != len(self._positions):
+            return [*outputs, *(column for at, column in enumerate(columns) if at not in self._positions)]
+        new = dict(zip(self._positions, outputs))
+        return [new.get(at, column) for at, column in enumerate(columns)]
+
+    def load(self, tickets: Sequence[Ticket]) -> list[Column]:
+        columns = self.parent.load(tickets)
+        values = [columns[position] for position in self._positions]
+        for operation, start in zip(self.operations, self._starts):
+            if isinstance(operation, Transform) and (batch := _as_batch(operation, values)) is not None:
+                values = [for_rows(tickets, start, operation._batch, batch)]
+            else:
+                values = self._row_by_row(operation, values, tickets, start)
+        if len(values) != len(self.output_names):
+            raise ValueError(
+                f"map: the operations gave {len(values)} values for the columns {list(self.output_names)}. "
+                "Name one for each in 'output_columns'."
+            )
+        return self._placed([_of_arrays(column) for column in values], columns)
+
+    def _row_by_row(
+        self, operation: Callable[..., Any], columns: list[Column], tickets: Sequence[Ticket], start: int
+    ) -> list[Column]:
+        is_ours = isinstance(operation, Transform)
+
+        def apply(index: int) -> tuple[Any, ...]:
+            try:
+                result = for_rows([tickets[index]], start, operation, *row_of(columns, index))
+            except StopIteration as error:  # which would pass for the end of the data
+                raise RuntimeError("map: an operation raised StopIteration.") from error
+            except Exception as error:
+                where = f"{self.parent.describe(tickets[index])}, column {', '.join(self.input_names)}"
+                if is_ours and isinstance(error, ValueError):
+                    raise ValueError(f"{error} ({where})") from None
+                error.add_note(f"Raised by map, on {where}.")
+                raise
+            results = result if isinstance(result, tuple) else (result,)
+            # Other objects, such as Pillow's images, reach the next operation as they are.
+            return tuple(
+                to_array(v) if isinstance(v, np.ndarray | Tensor) and not is_ours else v for v in results
+            )
+
+        rows = for_each(apply, range(len(tickets)), self.workers if is_ours else 1)
+        if len(counts := set(map(len, rows))) > 1:
+            raise ValueError(
+                f"map: an operation gave {min(counts)} values for one row and {max(counts)} for another."
+            )
+        return [list(column) for column in zip(*rows)]
+
+
+def _as_batch(transform: Transform, columns: list[Column]) -> Any:
+    """The one column as one array, if the transform can take it so."""
+    if len(columns) != 1 or not transform._takes_batches:
+        return None
+    (column,) = columns
+    if isinstance(column, np.ndarray):
+        return column
+    types = {(v.shape, v.dtype) if isinstance(v, np.ndarray) else None for v in column}
+    if len(types) > 1 or None in types or column[0].nbytes > _SMALL_ROW_BYTES:
+        return None
+    return np.array(column)
+
+
+def _of_arrays(column: Column) -> Column:
+    if isinstance(column, np.ndarray):
+        return column
+    return [value if isinstance(value, np.ndarray) else to_array(value) for value in column]
