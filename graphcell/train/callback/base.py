@@ -1,0 +1,53 @@
+"""The base class of callbacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from graphcell.train.hooks import Hooks, ignored
+
+
+class Callback(Hooks):
+    """Override hooks in one of two styles. `Trainer` and `Model` both take either.
+
+    Lightning's hooks get `(trainer, model, ...)`, as in `on_train_epoch_end(self, trainer, model)`.
+    MindSpore's get a `RunContext`, as in `step_end(self, run_context)`.
+    """
+
+    begin = epoch_begin = step_begin = step_end = epoch_end = end = ignored
+    on_train_begin = on_train_epoch_begin = on_train_step_begin = on_train_step_end = ignored
+    on_eval_begin = on_eval_epoch_begin = on_eval_step_begin = ignored
+    on_eval_step_end = on_eval_epoch_end = on_eval_end = ignored
+
+    # It acts on metrics. So it runs after the others, and also on a rank that has run out of batches.
+    _monitors = False
+
+    @property
+    def state_key(self) -> str:
+        """The name of its state in a checkpoint."""
+        return type(self).__name__
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint keeps of it, and what comes back from rank 0 of the Trainer's own workers."""
+        return {}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take up what `state_dict` gave."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        """`Model` enters its callbacks before a run, and leaves them after it."""
+
+
+class LambdaCallback(Callback):
+    """A callback from functions: `LambdaCallback(on_train_end=lambda trainer, model: ...)`."""
+
+    def __init__(self, **hooks: Callable[..., Any] | None) -> None:
+        for name, hook in hooks.items():
+            if getattr(Callback, name, None) is not ignored:
+                raise TypeError(f"LambdaCallback: there is no hook {name!r}.")
+            if hook is not None:
+                setattr(self, name, hook)

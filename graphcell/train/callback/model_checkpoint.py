@@ -1,0 +1,221 @@
+"""Keeps the best and the last checkpoints of a run."""
+
+from __future__ import annotations
+
+import collections
+import datetime
+import itertools
+import os
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphcell.nn import arguments
+from graphcell.train import options
+from graphcell.train.callback.checkpoint_series import CheckpointConfig, CheckpointSeries
+from graphcell.train.callback.monitoring import Monitor
+from graphcell.train.csv_logger import CSVLogger
+from graphcell.train.logged import Score
+
+_LAST = "last.ckpt"
+
+
+class ModelCheckpoint(Monitor):
+    """Keeps the `save_top_k` checkpoints with the best `monitor`, or the latest ones, in `dirpath`.
+
+    `save_top_k=-1` keeps all, and `save_last` also keeps "last.ckpt". It saves every epoch, unless
+    `every_n_epochs`, `every_n_train_steps` or `train_time_interval` says otherwise. `filename` may hold
+    "{epoch}", "{step}" and metrics such as "{val_loss:.2f}".
+
+    With MindSpore's `prefix`, `directory` or `config` it writes MindSpore's "prefix-epoch_step.ckpt".
+    """
+
+    _state = ("best_k_models", "last_model_path", "_saved_step", "_last_at")
+
+    def __init__(
+        self,
+        prefix: Any = None,
+        directory: str | os.PathLike[str] | None = None,
+        config: CheckpointConfig | None = None,
+        *,
+        dirpath: str | os.PathLike[str] | None = None,
+        filename: str | None = None,
+        monitor: str | None = None,
+        mode: str = "auto",
+        save_top_k: int = 1,
+        save_last: bool | None = None,
+        save_weights_only: bool = False,
+        every_n_epochs: int | None = None,
+        period: int | None = None,
+        every_n_train_steps: int | None = None,
+        train_time_interval: datetime.timedelta | None = None,
+        save_on_train_epoch_end: bool | None = None,
+        auto_insert_metric_name: bool = True,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(monitor, mode, save_on_train_epoch_end)
+        of_lightning = (dirpath, filename, monitor, save_last, every_n_epochs, period, every_n_train_steps)
+        self._is_lightnings = save_top_k != 1 or any((*of_lightning, train_time_interval, save_weights_only))
+        is_folder = isinstance(prefix, os.PathLike) or (isinstance(prefix, str) and os.sep in prefix)
+        if config is None and dirpath is None and (is_folder or (prefix and self._is_lightnings)):
+            # Lightning's first two arguments.
+            dirpath, filename, self._is_lightnings = prefix, filename or directory, True  # type: ignore[assignment]
+            prefix = directory = None
+        self._series = None
+        if prefix is not None or directory is not None or config is not None:
+            if self._is_lightnings:
+                raise TypeError(
+                    "ModelCheckpoint takes prefix, directory and config, or Lightning's arguments."
+                )
+            self._series = CheckpointSeries(prefix, directory, config)
+
+        self.dirpath = None if dirpath is None else os.path.abspath(os.path.expanduser(dirpath))
+        self._has_own_folder = dirpath is not None
+        self.filename, self.auto_insert_metric_name = filename, auto_insert_metric_name
+        self.save_top_k = arguments.integer(self, "save_top_k", save_top_k, -1)
+        self.save_last, self.save_weights_only, self.verbose = bool(save_last), save_weights_only, verbose
+        epochs = options.either(every_n_epochs=every_n_epochs, period=period)
+        if sum(map(bool, (epochs, every_n_train_steps, train_time_interval))) > 1:
+            raise ValueError(
+                "ModelCheckpoint saves by epochs, by steps or by time. For several, use several."
+            )
+        by_default = int(not every_n_train_steps and not train_time_interval)
+        self.every_n_epochs = arguments.integer(
+            self, "every_n_epochs", by_default if epochs is None else epochs, 0
+        )
+        self.every_n_train_steps = arguments.integer(self, "every_n_train_steps", every_n_train_steps or 0, 0)
+        self._seconds = options.seconds(train_time_interval)
+        self.best_k_models: dict[str, float] = {}  # without `monitor`, later ones score better
+        self.last_model_path = ""
+        self._saved_step = self._last_at = 0
+        self._saved_time = 0.0
+
+    @property
+    def best_model_path(self) -> str:
+        """Empty until something has been saved."""
+        return next(iter(self._ranked()), "")
+
+    @property
+    def best_model_score(self) -> Score | None:
+        """The value of `monitor` in that checkpoint."""
+        return (
+            Score(self.best_k_models[self.best_model_path]) if self.monitor and self.best_k_models else None
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"dirpath": self.dirpath}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict({**state_dict, "dirpath": self.dirpath or state_dict["dirpath"]})
+
+    # ---------------------------------------------------------------- when it saves
+
+    def setup(self, trainer: Any, model: Any, stage: str) -> None:
+        self.dirpath = self.dirpath or os.path.join(trainer.log_dir, "checkpoints")
+        self._saved_time = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Any, *step: Any) -> None:
+        if self.every_n_train_steps:
+            is_due = trainer.global_step % self.every_n_train_steps == 0
+        elif self._seconds:
+            is_due = trainer._ranks.broadcast(time.monotonic() - self._saved_time >= self._seconds)
+        else:
+            return
+        if is_due and trainer.global_step != self._saved_step and not trainer.fast_dev_run:
+            self._save(trainer, self.monitor and trainer._monitored(self.monitor, "ModelCheckpoint"))
+
+    def _look(self, trainer: Any) -> None:
+        if not self.every_n_epochs or (trainer.current_epoch + 1) % self.every_n_epochs:
+            return
+        now = trainer._progress.batches_in_all
+        if self.monitor:
+            self._save(trainer, self._new_value(trainer))
+        elif now != self._looked_at:
+            self._looked_at = now
+            self._save(trainer, None)
+
+    def on_train_end(self, trainer: Any, model: Any) -> None:
+        if self.save_last and self._last_at != trainer._progress.batches_in_all and not trainer.fast_dev_run:
+            self._write(trainer, [])
+
+    # ---------------------------------------------------------------- what it keeps
+
+    def _ranked(self) -> list[str]:
+        """The best first. Of equal ones, the earlier."""
+        badness = self._badness if self.monitor else float.__neg__
+        return sorted(self.best_k_models, key=lambda path: badness(float(self.best_k_models[path])))
+
+    def _save(self, trainer: Any, value: Any) -> None:
+        self._saved_step, self._saved_time = trainer.global_step, time.monotonic()
+        score = value if self.monitor else trainer._progress.batches_in_all
+        new, dropped = [], []
+        if self.save_top_k and score is not None:
+            self.best_k_models[""] = float(score)
+            dropped = self._ranked()[self.save_top_k :] if self.save_top_k > 0 else []
+            del self.best_k_models[""]
+            self.best_k_models = {path: x for path, x in self.best_k_models.items() if path not in dropped}
+            if "" not in dropped:
+                new = [trainer._ranks.broadcast(self._new_path(trainer, dropped))]
+                self.best_k_models[new[0]] = float(score)
+        self._write(trainer, new)
+        # Only now, so that a run that is killed always leaves a checkpoint.
+        for path in set(dropped) - {"", *new, trainer.ckpt_path} if trainer.is_global_zero else ():
+            if Path(path).is_relative_to(str(self.dirpath)):
+                Path(path).unlink(missing_ok=True)
+
+    def _write(self, trainer: Any, paths: list[str]) -> None:
+        if self.save_last:
+            self.last_model_path = os.path.join(str(self.dirpath), _LAST)
+            self._last_at, paths = trainer._progress.batches_in_all, [*paths, self.last_model_path]
+        for path in paths:
+            trainer._save_together(path, self.save_weights_only)
+            if self.verbose and trainer.is_global_zero:
+                print(f"Saved {path}")
+
+    def _new_path(self, trainer: Any, dropped: list[str]) -> str:
+        """Another run's file is never overwritten: the name gets "-v1", "-v2" and so on."""
+        pattern = self.filename or "{epoch}-{step}"
+        values = trainer.callback_metrics | {"epoch": trainer.current_epoch, "step": trainer.global_step}
+        values = collections.defaultdict(int, values)
+
+        def filled(field: re.Match[str]) -> str:
+            name, _, spec = field[1].partition(":")
+            return f"{name}=" * self.auto_insert_metric_name + format(values[name], spec)
+
+        stem = os.path.join(str(self.dirpath), re.sub(r"\{([^{}]+)\}", filled, pattern))
+        paths = (f"{stem}-v{number}.ckpt" if number else f"{stem}.ckpt" for number in itertools.count())
+        return next(path for path in paths if path in dropped or not os.path.exists(path))
+
+    def _resumable(self, trainer: Any) -> list[Path]:
+        """The files that `ckpt_path="last"` chooses from. By default, those of earlier runs too."""
+        folders = [Path(self.dirpath or trainer.log_dir)]
+        if not self._has_own_folder and isinstance(logger := trainer.logger, CSVLogger):
+            folders += Path(logger.save_dir, logger.name).glob("version_*/checkpoints")
+        files = [path for folder in folders for path in folder.glob("*.ckpt")]
+        files = [path for path in files if path.name == _LAST] or files
+        return [] if self.save_weights_only or self._series else files
+
+    # ---------------------------------------------------------------- MindSpore's form
+
+    @property
+    def _takes_run_context(self) -> bool:
+        return self._series is not None
+
+    @property
+    def latest_ckpt_file_name(self) -> str:
+        """The file that was written last, in MindSpore's form."""
+        return self._series.paths[-1] if self._series and self._series.paths else ""
+
+    def _default_to_mindspore(self) -> None:
+        if not self._is_lightnings and self._series is None:
+            self._series = CheckpointSeries(None, None, None)
+
+    def step_end(self, run_context: Any) -> None:
+        if self._series is not None:
+            self._series.save_if_due(run_context.original_args())
+
+    def end(self, run_context: Any) -> None:
+        if self._series is not None:
+            self._series.finish(run_context.original_args())

@@ -1,0 +1,102 @@
+"""From the user's loaders to this rank's batches, in an order that can be resumed."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from graphcell.train import random_state
+from graphcell.train.hooks import overridden
+from graphcell.train.loaders import is_dataset, is_shared_out, length_of, parts_of, share_of
+from graphcell.train.ranks import Ranks
+
+
+class Feed:
+    """One loader. `count` is the most batches that a rank gets in one pass, if that is known."""
+
+    def __init__(
+        self, loader: Any, limit: int | float, ranks: Ranks, deals: bool, keep_batches: bool = False
+    ) -> None:
+        if isinstance(loader, str | bytes) or not (
+            isinstance(loader, Iterable) or hasattr(loader, "__getitem__")
+        ):
+            raise TypeError(f"A loader is an iterable of batches, not {type(loader).__name__}.")
+        self.loader, self._ranks = loader, ranks
+        self._is_dealt = deals and ranks.size > 1 and not is_shared_out(loader)
+        self._share = share_of(loader, ranks.rank, ranks.size, keep_batches) if self._is_dealt else loader
+        lengths = ranks.gather(length_of(self._share))
+        length = None if None in lengths else max(lengths)
+        self._limit = _batch_limit(limit, length)
+        self.count = length if length is None or self._limit is None else min(length, self._limit)
+        self._stateful = self._share if is_dataset(self._share) else loader
+
+    @property
+    def is_single_use(self) -> bool:
+        return isinstance(self.loader, Iterator)
+
+    def generators(self, path: str) -> random_state.Generators:
+        found: random_state.Generators = {}
+        for name, part in parts_of(self.loader).items():
+            found |= random_state.held_by(part, f"{path}.{name}")
+        return found
+
+    def state_dict(self) -> Any:
+        return self._stateful.state_dict() if hasattr(self._stateful, "state_dict") else None
+
+    def load_state_dict(self, state: Any) -> None:
+        if state is not None and hasattr(self._stateful, "load_state_dict"):
+            self._stateful.load_state_dict(state)
+
+    def agree_on_order(self) -> None:
+        """Shares are disjoint only if every rank shuffles alike."""
+        if self._is_dealt and not isinstance(self.loader, list | tuple):
+            generators = random_state.of_libraries() | self.generators("")
+            states, own = self._ranks.broadcast((random_state.states(generators), self.state_dict()))
+            random_state.restore(generators, states)
+            self.load_state_dict(own)
+
+    def batches(self, epoch: int, skip: int = 0) -> Iterator[Any]:
+        """One pass. The first `skip` batches have been left behind when this returns."""
+        for part in {id(part): part for part in parts_of(self.loader).values()}.values():
+            if hasattr(part, "set_epoch"):
+                part.set_epoch(epoch)
+        remaining = None if self._limit is None else max(self._limit - skip, 0)
+        if is_dataset(self._share):
+            self._share.set_epoch(epoch, skip)
+            return itertools.islice(self._share, remaining)
+        items = iter(self._share)
+        collections.deque(itertools.islice(items, skip), maxlen=0)
+        return itertools.islice(items, remaining)
+
+
+def _batch_limit(limit: int | float, length: int | None) -> int | None:
+    if isinstance(limit, int):
+        return limit
+    if limit in (0, 1):
+        return None if limit else 0
+    if length is None:
+        raise ValueError(f"A limit of {limit} is a fraction, but the loader has no len(). Give a count.")
+    if length and not int(length * limit):
+        raise ValueError(f"A limit of {limit} leaves none of the loader's {length} batches.")
+    return int(length * limit)
+
+
+def loader_source(given: Any, name: str, *owners: Any) -> Callable[[], Any] | None:
+    """What gives the loader: the argument, or else the first of `owners` that has the method `name`."""
+    if given is not None:
+        return lambda: given
+    return next(filter(None, (overridden(owner, name) for owner in owners)), None)
+
+
+def several_loaders(loaders: Any, expected: bool = False) -> bool:
+    """Tells a list of loaders from a list of batches. Lists of lists are loaders only where `expected`."""
+
+    def is_loader(item: Any) -> bool:
+        if isinstance(item, list):
+            return expected and all(isinstance(batch, tuple | list | Mapping) for batch in item)
+        is_batch = isinstance(item, tuple | Mapping | str | bytes) or hasattr(type(item), "__array__")
+        return isinstance(item, Iterable) and not is_batch
+
+    return isinstance(loaders, list | tuple) and len(loaders) > 0 and all(map(is_loader, loaders))

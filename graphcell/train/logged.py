@@ -1,0 +1,170 @@
+"""What `self.log` was given, reduced over steps and ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphcell.tensor.tensor import Tensor
+from graphcell.train.ranks import Ranks
+
+_REDUCTIONS = {
+    "mean": "mean",
+    "avg": "mean",
+    "sum": "sum",
+    "max": "max",
+    "amax": "max",
+    "min": "min",
+    "amin": "min",
+}
+
+
+class Score(float):
+    """A metric's value. It also reads like the tensor that Lightning gives."""
+
+    def item(self) -> float:
+        return float(self)
+
+    def asnumpy(self) -> Any:
+        return np.array(float(self))
+
+    numpy = asnumpy
+
+
+@dataclass(slots=True)
+class Tally:
+    value: float
+    weight: float
+    reduction: str
+    in_bar: bool
+    in_log: bool
+    alias: str | None  # its name in `callback_metrics` without "_step" or "_epoch"
+
+    def add(self, value: float, weight: float) -> None:
+        if self.reduction == "sum":
+            self.value += value
+        elif not self.weight:
+            self.value = value
+        elif weight and self.reduction == "mean":
+            self.value = (self.value * self.weight + value * weight) / (self.weight + weight)
+        elif weight:
+            self.value = float((np.maximum if self.reduction == "max" else np.minimum)(self.value, value))
+        self.weight += weight
+
+
+Tallies = dict[str, Tally]
+
+
+@dataclass
+class Metrics:
+    """The latest value of each name."""
+
+    for_callbacks: dict[str, Score] = field(default_factory=dict)
+    for_bar: dict[str, Score] = field(default_factory=dict)
+    for_loggers: dict[str, Score] = field(default_factory=dict)
+    logged_at: dict[str, int] = field(default_factory=dict)  # the count of training batches at that time
+
+    def update(self, tallies: Tallies, now: int) -> None:
+        for name, tally in tallies.items():
+            self.for_callbacks[name] = score = Score(tally.value)
+            self.logged_at[name] = now
+            if tally.alias is not None:
+                self.for_callbacks[tally.alias], self.logged_at[tally.alias] = score, now
+            if tally.in_bar:
+                self.for_bar[name] = score
+            if tally.in_log:
+                self.for_loggers[name] = score
+
+
+class Recorder:
+    """Sorts the entries of `self.log` for one training epoch or one evaluation."""
+
+    def __init__(self, entries: list[tuple[Any, ...]], training: bool) -> None:
+        self._entries, self._training = entries, training
+        self.step: Tallies = {}
+        self.epoch: Tallies = {}
+        self.samples = 0
+
+    def take_batch(self, size: int, suffix: str = "") -> None:
+        """What was logged during a batch of `size` samples. `suffix` names the loader."""
+        for name, value, in_bar, in_log, on_step, on_epoch, how, weight, suffixed in self._entries:
+            number, weight = _number(name, value), size if weight is None else float(weight)
+            on_step = self._training if on_step is None else on_step
+            on_epoch = not self._training if on_epoch is None else on_epoch
+            if not (on_step or on_epoch):
+                raise ValueError(f"self.log({name!r}) records nothing: on_step and on_epoch are both false.")
+            end, both = suffix if suffixed else "", on_step and on_epoch
+            settings = _reduction(name, how), in_bar, in_log is not False, name + end if both else None
+            if on_step:
+                self.step[f"{name}_step{end}" if both else name + end] = Tally(number, weight, *settings)
+            if on_epoch:
+                _add(
+                    self.epoch, f"{name}_epoch{end}" if both else name + end, Tally(number, weight, *settings)
+                )
+        self._entries.clear()
+
+    def take_summary(self) -> Tallies:
+        """What was logged outside batches. A rank counts for as much as the samples that it saw."""
+        found: Tallies = {}
+        for name, value, in_bar, in_log, _, _, how, weight, _ in self._entries:
+            weight = self.samples if weight is None else float(weight)
+            settings = _reduction(name, how), in_bar, in_log is not False, None
+            _add(found, name, Tally(_number(name, value), weight, *settings))
+        self._entries.clear()
+        return found
+
+
+def over_ranks(tallies: Tallies, ranks: Ranks) -> Tallies:
+    if ranks.size == 1:
+        return tallies
+    merged: Tallies = {}
+    for own in ranks.gather({name: fields_of(tally) for name, tally in tallies.items()}):
+        for name, fields in own.items():
+            _add(merged, name, Tally(*fields))
+    return merged
+
+
+def fields_of(tally: Tally) -> tuple[Any, ...]:
+    return tally.value, tally.weight, tally.reduction, tally.in_bar, tally.in_log, tally.alias
+
+
+def log_returned(model: Any, returned: Any, with_numbers: bool = False) -> None:
+    """Lightning 1.0 also logs the "log" and "progress_bar" items of a dict that a step or a hook returns."""
+    if isinstance(returned, Mapping):
+        if with_numbers:
+            numbers = {key: value for key, value in returned.items() if np.shape(value) == ()}
+            numbers = {key: value for key, value in numbers.items() if hasattr(value, "__float__")}
+            model.log_dict({key: numbers[key] for key in numbers.keys() - returned.get("log", {}).keys()})
+        if isinstance(returned.get("log"), Mapping):
+            model.log_dict(returned["log"])
+        if isinstance(returned.get("progress_bar"), Mapping):
+            model.log_dict(returned["progress_bar"], prog_bar=True)
+
+
+def _add(tallies: Tallies, name: str, tally: Tally) -> None:
+    if name in tallies:
+        tallies[name].add(tally.value, tally.weight)
+    else:
+        tallies[name] = tally
+
+
+def _number(name: Any, value: Any) -> float:
+    if not isinstance(name, str):
+        raise TypeError(f"self.log takes a name first, not {type(name).__name__}. For a dict, use log_dict.")
+    if isinstance(value, Tensor):
+        if value.size == 1:
+            return float(value)
+    elif hasattr(value, "__float__") and np.size(value) == 1:
+        return float(np.asarray(value).item())
+    given = f"the shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+    raise ValueError(f"self.log({name!r}, ...) takes one number or a tensor with one element, not {given}.")
+
+
+def _reduction(name: str, how: Any) -> str:
+    found = _REDUCTIONS.get(how if isinstance(how, str) else getattr(how, "__name__", ""))
+    if found is None:
+        raise ValueError(f"self.log({name!r}): reduce_fx must be 'mean', 'sum', 'max' or 'min', not {how!r}.")
+    return found
