@@ -1,3 +1,0 @@
-from graphcell.atomic import replacing
-
-__all__ = ["replacing"]
