@@ -13,6 +13,7 @@ from benchmarks.contenders import OURS
 
 TURN = 0.2  # seconds of calls in a row
 _SAMPLE = 1e-4  # calls shorter than this are timed several at a time
+_VERY_SLOW = 1.0
 _REST = 0.15  # seconds for the last contender's threads to stop spinning
 
 
@@ -33,10 +34,10 @@ def require_agreement(results: dict[str, Any], tolerance: float = 1e-4) -> None:
 
 
 def median_call(call: Callable[[], Any], seconds: float = TURN) -> float:
-    """Calls it for so long, and at least twice."""
+    """Calls it for so long, and at least twice unless it is very slow."""
     times: list[float] = []
     end, count = time.perf_counter() + seconds, 1
-    while (start := time.perf_counter()) < end or len(times) < 2:
+    while (start := time.perf_counter()) < end or (len(times) < 2 and start < end + _VERY_SLOW):
         for _ in range(count):
             call()
         times.append((time.perf_counter() - start) / count)

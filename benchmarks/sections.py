@@ -21,8 +21,9 @@ Rows = Iterator[tuple[str, Row]]
 _MODELS = ("mlp", "lenet", "lstm", "gpt", "resnet_train", "resnet", "minilm", "distilgpt2")
 _TRAINING = _MODELS[:5]
 _LARGE = ("gemm", "gelu_norm", "gpt", "resnet_train", "resnet", "minilm")
+_PEERS = ("torch.compile", "MindSpore", "JAX", "PyTorch", "ORT")  # the slowest to compile first
 _LENGTHS = (1024, 2048, 4096, 8192)
-_SLOW = 4  # a peer that takes this many times as long as the fastest gets only two turns
+_HOPELESS = {1: 8, 2: 3}  # after so many turns, a peer this many times as slow as another gets no more
 
 
 @dataclass
@@ -71,9 +72,10 @@ def _take_turns(workers: dict[str, Worker], rounds: int) -> Row:
     turns: dict[str, list[float]] = {name: [] for name in workers}
     failures = {}
     for round_ in range(rounds):
-        fastest = min((min(times) for times in turns.values() if times), default=0)
+        peers = {name: min(times) for name, times in turns.items() if times and name in _PEERS}
+        limit = _HOPELESS.get(min(round_, 2), 0) * min(peers.values(), default=0)
         for name, worker in workers.items():
-            if name in failures or (round_ >= 2 and name != OURS and min(turns[name]) > _SLOW * fastest):
+            if name in failures or peers.get(name, 0) > limit:
                 continue
             if isinstance(found := _attempt(worker.ask, "turn", TURN), str):
                 failures[name] = found
@@ -84,7 +86,7 @@ def _take_turns(workers: dict[str, Worker], rounds: int) -> Row:
 
 def speed(options: Options) -> Rows:
     """Every workload, beside every peer."""
-    names = options.contenders("torch.compile", "MindSpore", "JAX", "PyTorch", "ORT")
+    names = options.contenders(*_PEERS)
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         workers = {name: stack.enter_context(options.worker(name)) for name in names}
         for workload in options.workloads([name for name, each in WORKLOADS.items() if each.target]):

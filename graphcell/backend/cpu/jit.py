@@ -128,7 +128,7 @@ def object_code(functions: Sequence[Function], target: Target) -> ObjectCode:
 
 
 def object_codes(functions: Iterable[Function], target: Target) -> list[ObjectCode]:
-    """One for each function. Other threads compile while this one takes the next function from `functions`."""
+    """One for each function. Other threads compile while this one takes the next of the `functions`."""
     if target.threads == 1 or not threading.main_thread().is_alive():  # a pool takes no work during exit
         return [object_code([function], target) for function in functions]
     from concurrent.futures import ThreadPoolExecutor

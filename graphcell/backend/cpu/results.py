@@ -110,7 +110,7 @@ def _remove(spare: Pointer, position: Value) -> Value:
 
 
 def _take() -> Function:
-    """take_block(spare, bytes) -> the newest spare block of that size, which may still be cached, or another"""
+    """take_block(spare, bytes) -> the newest spare block of that size, or else a new one"""
     function = Function("take_block", [I64] * 2, I64)
     spare, nbytes = Pointer.to(function.arguments[0]), function.arguments[1]
     count = where(nbytes >= LARGE_BYTES, spare[_Spare.COUNT], 0)

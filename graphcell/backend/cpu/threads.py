@@ -57,7 +57,7 @@ def new_pool(target: Target) -> int:
 
 
 class ThreadPool:
-    """Generates the code. It is linked to a `new_pool`, and starts its workers with the first shared kernel."""
+    """Generates the code. It is linked to a `new_pool`, and starts workers at the first shared kernel."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
