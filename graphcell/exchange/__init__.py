@@ -1,0 +1,10 @@
+"""Hands networks and tensors to other tools, and to people.
+
+A network and sample inputs go in. An ONNX file comes out of `export`, and a table out of `summary`.
+"""
+
+from graphcell.exchange.exporting import ExportError, export
+from graphcell.exchange.summaries import Summary, summary
+from graphcell.tensor.dlpack import from_dlpack
+
+__all__ = ["ExportError", "Summary", "export", "from_dlpack", "summary"]
