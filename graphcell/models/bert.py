@@ -19,7 +19,7 @@ _RENAMED = [
     ("token_type_embeddings", "segments"), (r"embeddings\.LayerNorm", "embeddings.norm"),
     (r"^encoder\.layer", "blocks"), (r"attention\.self", "attention"),
     (r"attention\.output\.dense", "attention.output"), (r"attention\.output\.LayerNorm", "attention_norm"),
-    (r"intermediate\.dense", "mlp.expand"), (r"output\.dense", "mlp.output"), 
+    (r"intermediate\.dense", "mlp.expand"), (r"output\.dense", "mlp.output"),
     (r"output\.LayerNorm", "mlp_norm"), (r"^pooler\.dense", "pooler"),
 ]  # fmt: skip
 
