@@ -21,6 +21,10 @@ from graphcell.tensor.arguments import dtype_to_nptype
 from graphcell.tensor.arguments import to_dtype as pytype_to_dtype
 
 bool, half, single, double = bool_, float16, float32, float64
+# Families, for `in` and for `ops.IsSubClass`.
+int_type, uint_type = (int8, int16, int32, int64), (uint8, uint16, uint32, uint64)
+float_type = (bfloat16, float16, float32, float64)
+number_type = (*int_type, *uint_type, *float_type, complex64, complex128)
 
 # Not `bool`, which a star import would put in the place of Python's.
 __all__ = [

@@ -4,68 +4,19 @@ All of them are ordinary Cells over `graphcell.tensor`. The frontend parses them
 a layer's `construct` is the whole of its implementation, in both modes.
 """
 
+from graphcell.nn import dynamic_lr, layer, learning_rate_schedule, loss, metrics, optim, wrap
 from graphcell.nn.cell import Cell
-from graphcell.nn.dynamic_lr import cosine_decay_lr, piecewise_constant_lr
-from graphcell.nn.layer import (
-    ELU,
-    GELU,
-    AvgPool2d,
-    BatchNorm1d,
-    BatchNorm2d,
-    CellList,
-    ClipByNorm,
-    Conv1d,
-    Conv2d,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    GroupNorm,
-    Identity,
-    LayerNorm,
-    LeakyReLU,
-    Linear,
-    LogSoftmax,
-    MaxPool2d,
-    OneHot,
-    Pad,
-    PReLU,
-    ReLU,
-    ReLU6,
-    SequentialCell,
-    Sigmoid,
-    Softmax,
-    Tanh,
-    get_activation,
-)
-from graphcell.nn.learning_rate_schedule import (
-    CosineDecayLR,
-    ExponentialDecayLR,
-    LearningRateSchedule,
-    PolynomialDecayLR,
-    WarmUpLR,
-)
-from graphcell.nn.loss import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CrossEntropyLoss,
-    L1Loss,
-    LossBase,
-    MSELoss,
-    SmoothL1Loss,
-    SoftmaxCrossEntropyWithLogits,
-)
-from graphcell.nn.optim import SGD, Adagrad, Adam, AdamWeightDecay, Lamb, Momentum, Optimizer, RMSProp
+from graphcell.nn.jacobians import Jvp, Vjp
 from graphcell.nn.sharding import PipelineCell
-from graphcell.nn.wrap import TrainOneStepCell, WithEvalCell, WithLossCell
+from graphcell.nn.dynamic_lr import *  # noqa: F403
+from graphcell.nn.layer import *  # noqa: F403
+from graphcell.nn.learning_rate_schedule import *  # noqa: F403
+from graphcell.nn.loss import *  # noqa: F403
+from graphcell.nn.metrics import *  # noqa: F403
+from graphcell.nn.optim import *  # noqa: F403
+from graphcell.nn.wrap import *  # noqa: F403
 
 __all__ = [
-    "Adagrad", "Adam", "AdamWeightDecay", "AvgPool2d", "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d",
-    "BatchNorm2d", "Cell", "CellList", "ClipByNorm", "Conv1d", "Conv2d", "CosineDecayLR",
-    "CrossEntropyLoss", "Dense", "Dropout", "ELU", "Embedding", "ExponentialDecayLR", "Flatten", "GELU",
-    "GroupNorm", "Identity", "L1Loss", "Lamb", "LayerNorm", "LeakyReLU", "LearningRateSchedule", "Linear",
-    "LogSoftmax", "LossBase", "MSELoss", "MaxPool2d", "Momentum", "OneHot", "Optimizer", "PReLU", "Pad",
-    "PolynomialDecayLR", "RMSProp", "ReLU", "ReLU6", "SGD", "SequentialCell", "Sigmoid", "SmoothL1Loss",
-    "Softmax", "SoftmaxCrossEntropyWithLogits", "Tanh", "TrainOneStepCell", "WarmUpLR", "WithEvalCell",
-    "WithLossCell", "PipelineCell", "cosine_decay_lr", "get_activation", "piecewise_constant_lr",
+    "Cell", "Jvp", "PipelineCell", "Vjp", *dynamic_lr.__all__, *layer.__all__,
+    *learning_rate_schedule.__all__, *loss.__all__, *metrics.__all__, *optim.__all__, *wrap.__all__,
 ]  # fmt: skip

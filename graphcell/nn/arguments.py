@@ -7,11 +7,7 @@ from typing import Any
 
 from graphcell.tensor.arguments import kind_of, to_choice, to_flag, to_float, to_int, to_ints
 from graphcell.tensor.tensor import Tensor
-
-
-def as_tensor(data: Any) -> Tensor:
-    """For a `construct` that uses Tensor's methods. Operators take NumPy arrays as they are."""
-    return data if isinstance(data, Tensor) else Tensor(data)
+from graphcell.tensor.tensor import as_tensor as as_tensor
 
 
 def as_image(owner: object, sequences: Any) -> Tensor:
@@ -52,7 +48,7 @@ def integer(owner: object, name: str, value: Any, least: int | None = 1) -> int:
     return to_int(value, _label(owner, name), least)
 
 
-def sizes(owner: object, name: str, value: Any, count: int, least: int = 1) -> tuple[int, ...]:
+def sizes(owner: object, name: str, value: Any, count: int, least: int | None = 1) -> tuple[int, ...]:
     """`count` ints, or one that stands for them all."""
     found = to_ints(value, _label(owner, name), least)
     if len(found) not in (1, count):

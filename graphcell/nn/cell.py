@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
+from graphcell.context import PYNATIVE_MODE, _settings
 from graphcell.frontend import source
+from graphcell.frontend.dispatch import Program
 from graphcell.frontend.protocol import Scoped, is_taking_gradient
 from graphcell.ir.dtypes import DType
 from graphcell.nn.parallel_cell import ParallelCell
 from graphcell.nn.precision import PRECISION_FLAGS, with_precision
+from graphcell.tensor.arguments import to_flag
 from graphcell.tensor.devices import to_place
 from graphcell.tensor.parameter import UNNAMED, Parameter, ParameterTuple
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.compiled import Compilable
-from graphcell.transforms.gradients import call_with_bprop
+from graphcell.transforms.gradients import call_recomputed, call_with_bprop
 
 
 class Cell(Compilable, Scoped, ParallelCell):
@@ -27,7 +30,9 @@ class Cell(Compilable, Scoped, ParallelCell):
     training = False
     auto_prefix = True
     requires_grad = False
+    _recomputes = False
     _precision: DType | None = None
+    _result_precision: DType | None = None  # under `amp`, what its results are cast back to
     _prefix = ""  # of its Parameters' names
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -51,16 +56,23 @@ class Cell(Compilable, Scoped, ParallelCell):
         boundary = self._boundary
         if boundary is not None:
             args = boundary.enter(*args)
-        forward = (
-            self.construct if self._precision is None else with_precision(self.construct, self._precision)
-        )
+        forward = self.construct
+        if self._precision is not None:
+            forward = with_precision(forward, self._precision, self._result_precision)
         if is_taking_gradient() and hasattr(self, "bprop"):
             if kwargs:
                 raise TypeError(f"{type(self).__name__} has a bprop, so its arguments must be positional.")
             output = call_with_bprop(forward, self.bprop, args)
+        elif self._recomputes:
+            output = call_recomputed(forward, args, kwargs)
         else:
             output = forward(*args, **kwargs)
         return output if boundary is None else boundary.leave(output)
+
+    def _program(self) -> Program:
+        if not hasattr(self, "_compiled"):
+            self._by_name([value for value in vars(self).values() if isinstance(value, Parameter)])
+        return super()._program()
 
     def compile_and_run(self, *args: Any, **kwargs: Any) -> Any:
         """Call it compiled, whatever the mode."""
@@ -106,6 +118,10 @@ class Cell(Compilable, Scoped, ParallelCell):
         if not isinstance(param, Parameter):
             raise TypeError(f"Expected a Parameter, not {type(param).__name__}.")
         setattr(self, _member_name(param_name), param)
+
+    @property
+    def cls_name(self) -> str:
+        return type(self).__name__
 
     def name_cells(self) -> dict[str, Cell]:
         """The children, by attribute name."""
@@ -168,8 +184,11 @@ class Cell(Compilable, Scoped, ParallelCell):
 
     def parameters_dict(self, recurse: bool = True) -> dict[str, Parameter]:
         """The Parameters by name. Two with one name are a ValueError."""
+        return self._by_name(self.get_parameters(recurse))
+
+    def _by_name(self, parameters: Iterable[Parameter]) -> dict[str, Parameter]:
         found: dict[str, Parameter] = {}
-        for parameter in self.get_parameters(recurse):
+        for parameter in parameters:
             if found.setdefault(parameter.name, parameter) is not parameter:
                 raise ValueError(
                     f"{type(self).__name__} has two Parameters that are named {parameter.name!r}."
@@ -201,6 +220,31 @@ class Cell(Compilable, Scoped, ParallelCell):
         self.requires_grad = requires_grad
         return self
 
+    def recompute(
+        self,
+        *,
+        mode: bool = True,
+        mp_comm_recompute: bool = True,
+        parallel_optimizer_comm_recompute: bool = False,
+        recompute_slice_activation: bool = False,
+    ) -> Self:
+        """Have the backward pass compute this Cell's values again, where it would otherwise keep them."""
+        if _settings.mode == PYNATIVE_MODE:
+            raise TypeError("recompute needs GRAPH_MODE. Eager code keeps all of its values.")
+        if (mp_comm_recompute, parallel_optimizer_comm_recompute, recompute_slice_activation) != (1, 0, 0):
+            raise ValueError("recompute takes only `mode`: the planner itself places all communication.")
+        if to_flag(mode, "mode") and any(cell._recomputes for _, cell in self.cells_and_names()):
+            raise RuntimeError(f"recompute was already called on this {type(self).__name__} or a Cell in it.")
+        self._recomputes = mode
+        return self
+
+    def apply(self, fn: Callable[[Cell], Any]) -> Self:
+        """Call `fn` on each Cell under this one, children before their parent, and then on this one."""
+        for child in self.cells():
+            child.apply(fn)
+        fn(self)
+        return self
+
     def to_float(self, dst_type: Any) -> Self:
         """Have this Cell and all under it compute in float16, bfloat16 or float32.
 
@@ -217,7 +261,7 @@ class Cell(Compilable, Scoped, ParallelCell):
         """Set each flag as an attribute. `fp16`, `bf16` and `fp32` choose a precision, like `to_float`."""
         for name, dtype in PRECISION_FLAGS.items():
             if flags.get(name):
-                self._precision = dtype
+                self._precision, self._result_precision = dtype, None
             elif name in flags and self._precision is dtype:
                 self._precision = None
         for name, value in flags.items():

@@ -14,12 +14,16 @@ from graphcell.tensor.tensor import Tensor
 PRECISION_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
 
 
-def with_precision(function: Callable[..., Any], dtype: DType) -> Callable[..., Any]:
-    """`function` with its float inputs, and the Parameters that its operators read, cast to `dtype`."""
+def with_precision(function: Callable[..., Any], dtype: DType, result: DType | None) -> Callable[..., Any]:
+    """`function` with its float inputs, and the Parameters that its operators read, cast to `dtype`.
+
+    Its float results are cast to `result`, unless that is None.
+    """
 
     def lowered(*args: Any, **kwargs: Any) -> Any:
         inputs, named = cast_floats(args, dtype), cast_floats(kwargs, dtype)
-        return _computing_in(lambda: function(*inputs, **named), to_dtype(dtype))
+        output = _computing_in(lambda: function(*inputs, **named), to_dtype(dtype))
+        return output if result is None else cast_floats(output, result)
 
     return lowered
 

@@ -3,9 +3,14 @@
 from graphcell.tensor.functional import (
     clip_by_global_norm,
     clip_by_value,
+    count_nonzero,
+    dot,
     matmul,
+    multinomial,
     normal,
     ones_like,
+    repeat_elements,
+    tensor_dot,
     uniform,
     zeros_like,
 )
@@ -14,5 +19,6 @@ from graphcell.transforms.gradients import GradOperation
 
 __all__ = [
     "GradOperation", "HyperMap", "Map", "MultitypeFuncGraph", "clip_by_global_norm", "clip_by_value",
-    "matmul", "normal", "ones_like", "uniform", "zeros_like",
+    "count_nonzero", "dot", "matmul", "multinomial", "normal", "ones_like", "repeat_elements", "tensor_dot",
+    "uniform", "zeros_like",
 ]  # fmt: skip

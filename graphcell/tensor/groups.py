@@ -82,7 +82,7 @@ def get_group_rank_from_world_rank(world_rank_id: int, group: str) -> int:
 
 
 def create_group(group: str, rank_ids: Sequence[int]) -> None:
-    """Name some ranks, in the order of their positions. It sends nothing, and only members need to call it."""
+    """Name some ranks, in the order of their positions. It sends nothing, so only members need call it."""
     _require_init("create_group")
     require_name(group)
     if not isinstance(rank_ids, list | tuple | range) or any(type(rank) is not int for rank in rank_ids):

@@ -18,7 +18,7 @@ from graphcell.ir.primitives.elementwise import cast, convert_array, copy
 from graphcell.ir.primitives.sources import filled, literal
 from graphcell.ir.primitives.views import broadcast_to, concat, reshaped
 from graphcell.ir.types import Shape, TensorType
-from graphcell.ir.values import Array, LazyArray, NDArray, Value
+from graphcell.ir.values import Array, LazyArray, NDArray, Value, aligned_copy
 from graphcell.tensor.arguments import DEFAULT_DTYPES, kind_of
 from graphcell.tensor.box import Box, Scalar
 from graphcell.tensor.promotion import result_dtype
@@ -152,8 +152,15 @@ def _narrowed(dtype: DType) -> DType:
 
 def _new_array(data: Any, dtype: DType | None) -> NDArray:
     """A fresh array, made with one copy of an array's contents."""
-    is_numpy = isinstance(data, np.ndarray | np.generic)
-    array = np.asarray(data)
+    is_numpy = hasattr(data, "__array__")
+    if isinstance(data, np.ma.MaskedArray):
+        raise TypeError("a tensor has no mask, so fill the masked array first")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise ValueError("the data is ragged: sequences at one depth must all have one length") from None
     if array.dtype.kind in "OSU" and not is_numpy:
         for item in np.array(data, object).flat:
             if not isinstance(item, int | float):
@@ -166,5 +173,5 @@ def _new_array(data: Any, dtype: DType | None) -> NDArray:
         dtype = natural if is_numpy else _narrowed(natural)
     with np.errstate(all="ignore"):
         if dtype is natural or (dtype.is_inexact and natural.kind != "complex"):
-            return array.astype(dtype.numpy, order="C")
+            return aligned_copy(array, dtype.numpy)
         return np.asarray(convert_array(array, dtype), order="C")

@@ -8,7 +8,7 @@ import secrets
 import numpy as np
 
 from graphcell.ir import dtypes
-from graphcell.ir.primitives.elementwise import cast, cos, log, shift_right, sqrt
+from graphcell.ir.primitives.elementwise import cast, cos, log, rem, shift_right, sqrt
 from graphcell.ir.primitives.random import threefry
 from graphcell.ir.primitives.sources import full_like, iota, zeros
 from graphcell.ir.primitives.views import broadcast_to
@@ -16,6 +16,7 @@ from graphcell.ir.types import Shape
 from graphcell.ir.values import Value, Var
 from graphcell.tensor.arguments import to_int
 from graphcell.tensor.box import captured
+from graphcell.tensor.operands import fitted
 from graphcell.tensor.tensor import Tensor
 
 _GOLDEN = 0x9E3779B97F4A7C15  # multiples of 2**64 / phi stay far apart, so two seeds' keys do not meet
@@ -85,6 +86,13 @@ def _fraction(bits: Value) -> Value:
 
 def uniform(shape: Shape, stream: Tensor | None = None) -> Value:
     return _fraction(_bits(shape, stream))
+
+
+def integers_between(shape: Shape, low: Value, high: Value, stream: Tensor | None = None) -> Value:
+    """int64 draws from [low, high). With 64 bits to each, the remainder's bias is negligible."""
+    bits = _bits(shape, stream)
+    low, high = (fitted(cast(bound, dtypes.int64), bits.type) for bound in (low, high))
+    return cast(low + rem(bits, high - low), dtypes.int64)
 
 
 def standard_normal(shape: Shape, stream: Tensor | None = None) -> Value:

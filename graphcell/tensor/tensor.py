@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy as copying
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 import numpy as np
 
@@ -19,13 +20,16 @@ from graphcell.ir.primitives.views import reshaped
 from graphcell.ir.types import Shape
 from graphcell.ir.values import Array, DeviceArray, NDArray, NotConcreteError, Value
 from graphcell.tensor import arithmetic, devices, indexing, reducing, shaping
-from graphcell.tensor.arguments import kind_of, to_dtype, to_flag
+from graphcell.tensor.arguments import kind_of, to_choice, to_dtype, to_flag
 from graphcell.tensor.box import Box
 from graphcell.tensor.errors import reported
+from graphcell.tensor.keywords import with_synonyms
+from graphcell.tensor.methods import Casts, Shorthands, function_named
 from graphcell.tensor.operands import OPERANDS, duplicate, storable, stretched, value_of
 from graphcell.tensor.precision import in_precision, precision
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def operation(function: Callable[P, Value], name: str | None = None) -> Callable[P, Tensor]:
@@ -37,7 +41,22 @@ def operation(function: Callable[P, Value], name: str | None = None) -> Callable
             args, kwargs = in_precision((args, kwargs), precision.dtype, parameters_only=True)
         return Tensor._wrap(function(*args, **kwargs))
 
-    return reported(name or function.__qualname__)(wrapping)
+    return public(wrapping, name)
+
+
+def public(function: Callable[P, R], name: str | None = None) -> Callable[P, R]:
+    """For a function over Tensors: its errors carry its name, and it takes `dim` for `axis` and the like."""
+    return reported(name or function.__qualname__)(with_synonyms(function))
+
+
+def as_tensor(data: Any) -> Tensor:
+    """For code that uses Tensor's methods. Operators take NumPy arrays and numbers as they are."""
+    return data if isinstance(data, Tensor) else Tensor(data)
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether the calling code is being compiled."""
+    return not isinstance(tensor._value, Array)
 
 
 def _binary(name: str, function: arithmetic.Binary) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -49,12 +68,27 @@ def _binary(name: str, function: arithmetic.Binary) -> tuple[Callable[..., Any],
     )
 
 
-def _unpacked(arguments: tuple[Any, ...]) -> Any:
+def _extreme(name: str, reduce: reducing.Reduction) -> Callable[..., Any]:
+    def values(self: Tensor, axis: Any = None, keepdims: bool = False) -> Value:
+        return reduce(self._value, axis, keepdims)
+
+    only_values = operation(values, f"Tensor.{name}")
+
+    @functools.wraps(values, assigned=())
+    def method(self: Tensor, *args: Any, return_indices: bool = False, **kwargs: Any) -> Any:
+        """The values. With `return_indices`, or with PyTorch's keyword `dim`, (values, indices)."""
+        with_indices = return_indices or kwargs.get("dim") is not None
+        return (function_named(name) if with_indices else only_values)(self, *args, **kwargs)
+
+    return method
+
+
+def unpacked(arguments: tuple[Any, ...]) -> Any:
     """Lets a method take `(2, 3)` as `2, 3` too."""
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-class Tensor(Box):
+class Tensor(Shorthands, Casts):
     """A mutable array with a fixed dtype and shape.
 
     Give either `input_data`, which is copied, or `shape` and `dtype`. In the second case the contents
@@ -119,6 +153,14 @@ class Tensor(Box):
     @property
     def nbytes(self) -> int:
         return self._value.type.nbytes
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.shape[axis + 1 :]) * self.itemsize for axis in range(self.ndim))
+
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-2, -1)
 
     @property
     def T(self) -> Tensor:
@@ -361,7 +403,7 @@ class Tensor(Box):
     __invert__ = operation(lambda x: operator.invert(x._value), "Invert")
     __abs__ = abs = operation(arithmetic.absolute, "Abs")
 
-    add, sub, mul, div, pow, matmul = __add__, __sub__, __mul__, __truediv__, __pow__, __matmul__
+    add, sub, mul, pow, matmul = __add__, __sub__, __mul__, __pow__, __matmul__
     sqrt, exp = operation(arithmetic.sqrt, "Sqrt"), operation(arithmetic.exp, "Exp")
     log, tanh = operation(arithmetic.log, "Log"), operation(arithmetic.tanh, "Tanh")
     sin, cos = operation(arithmetic.sin, "Sin"), operation(arithmetic.cos, "Cos")
@@ -389,13 +431,13 @@ class Tensor(Box):
 
     @operation
     def reshape(self, *shape: Any) -> Value:
-        return shaping.reshape(self._value, _unpacked(shape))
+        return shaping.reshape(self._value, unpacked(shape))
 
     view = reshape
 
     @operation
     def transpose(self, *axes: Any) -> Value:
-        perm = _unpacked(axes) if axes else None
+        perm = unpacked(axes) if axes else None
         return shaping.transpose(self._value, range(self.ndim)[::-1] if perm is None else perm)
 
     permute = transpose
@@ -405,7 +447,13 @@ class Tensor(Box):
         return shaping.swap_axes(self._value, axis1, axis2)
 
     @operation
-    def flatten(self, *, start_dim: Any = 0, end_dim: Any = -1) -> Value:
+    def flatten(self, order: Any = "C", *, start_dim: Any = 0, end_dim: Any = -1) -> Value:
+        if kind_of(order) == "int":  # as in `flatten(1)`
+            order, start_dim = "C", order
+        if to_choice(order, "order", "C", "F") == "F":
+            if (start_dim, end_dim) != (0, -1):
+                raise ValueError("can only flatten all axes in the order 'F'")
+            return shaping.flatten(self.T._value)
         return shaping.flatten(self._value, start_dim, end_dim)
 
     ravel = flatten
@@ -425,12 +473,14 @@ class Tensor(Box):
         return stretched(self._value, value_of(x).shape)
 
     @operation
-    def broadcast_to(self, shape: Any) -> Value:
-        return shaping.expand(self._value, shape)
+    def broadcast_to(self, *shape: Any) -> Value:
+        return shaping.expand(self._value, unpacked(shape))
+
+    expand = broadcast_to
 
     @operation
-    def tile(self, multiples: Any) -> Value:
-        return shaping.tile(self._value, multiples)
+    def tile(self, *multiples: Any) -> Value:
+        return shaping.tile(self._value, unpacked(multiples))
 
     # ---------------------------------------------------------------- reductions
 
@@ -463,13 +513,7 @@ class Tensor(Box):
     def any(self, axis: Any = (), keep_dims: bool = False) -> Value:
         return reducing.any_(self._value, axis, keep_dims)
 
-    @operation
-    def max(self, axis: Any = None, keepdims: bool = False) -> Value:
-        return reducing.largest(self._value, axis, keepdims)
-
-    @operation
-    def min(self, axis: Any = None, keepdims: bool = False) -> Value:
-        return reducing.smallest(self._value, axis, keepdims)
+    max, min = _extreme("max", reducing.largest), _extreme("min", reducing.smallest)
 
     @operation
     def var(self, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Value:

@@ -100,7 +100,7 @@ class PrimitiveWithInfer(Primitive):
             return self._run(inputs)
         if has_kernel and not recording.enabled and type(self).infer_value is PrimitiveWithInfer.infer_value:
             raise NotConcreteError(f"the kernel of {self.name} is Python code")
-        inferred = self.__infer__(*map(_described, inputs))
+        inferred = self.__infer__(*map(described, inputs))
         if inferred.get("value") is not None:
             return inferred["value"]
         if not state.interpreter.symbolic:
@@ -186,11 +186,11 @@ class PrimitiveWithInfer(Primitive):
         return tuple(outputs) if is_tuple else outputs[0]
 
 
-def _described(input: Any) -> dict[str, Any]:
+def described(input: Any) -> dict[str, Any]:
     if isinstance(input, Tensor):
         return {"shape": list(input.shape), "dtype": input.dtype, "value": None}
     if tensors_in(input):
-        parts = [_described(part) for part in input]
+        parts = [described(part) for part in input]
         return {key: tuple(part[key] for part in parts) for key in ("shape", "dtype")} | {"value": None}
     dtype = input if isinstance(input, DType) else DEFAULT_DTYPES.get(type(input))
     return {"shape": [], "dtype": dtype, "value": input}

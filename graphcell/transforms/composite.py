@@ -20,7 +20,11 @@ _TYPE_NAMES: dict[str, Any] = {
     "List": list,
     "Dictionary": dict,
     "None": type(None),
+    "Slice": slice,
+    "Ellipsis": type(...),
     "Function": "callable",
+    # There are no sparse tensors, so an overload for them is never chosen.
+    **dict.fromkeys(("RowTensor", "SparseTensor", "COOTensor", "CSRTensor"), ()),
 }
 
 

@@ -1,28 +1,32 @@
 """Layers: small Cells over the operators, which they keep as attributes so that users can shard them."""
 
-from graphcell.nn.layer.activation import (
-    ELU,
-    GELU,
-    LeakyReLU,
-    LogSoftmax,
-    PReLU,
-    ReLU,
-    ReLU6,
-    Sigmoid,
-    Softmax,
-    Tanh,
-    get_activation,
+from graphcell.nn.layer import (
+    activation,
+    attention,
+    basic,
+    container,
+    conv,
+    embedding,
+    image,
+    normalization,
+    pooling,
+    recurrent,
+    transformer,
 )
-from graphcell.nn.layer.basic import ClipByNorm, Dense, Dropout, Flatten, Identity, Linear, OneHot, Pad
-from graphcell.nn.layer.container import CellList, SequentialCell
-from graphcell.nn.layer.conv import Conv1d, Conv2d
-from graphcell.nn.layer.embedding import Embedding
-from graphcell.nn.layer.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
-from graphcell.nn.layer.pooling import AvgPool2d, MaxPool2d
+from graphcell.nn.layer.activation import *  # noqa: F403
+from graphcell.nn.layer.attention import *  # noqa: F403
+from graphcell.nn.layer.basic import *  # noqa: F403
+from graphcell.nn.layer.container import *  # noqa: F403
+from graphcell.nn.layer.conv import *  # noqa: F403
+from graphcell.nn.layer.embedding import *  # noqa: F403
+from graphcell.nn.layer.image import *  # noqa: F403
+from graphcell.nn.layer.normalization import *  # noqa: F403
+from graphcell.nn.layer.pooling import *  # noqa: F403
+from graphcell.nn.layer.recurrent import *  # noqa: F403
+from graphcell.nn.layer.transformer import *  # noqa: F403
 
 __all__ = [
-    "AvgPool2d", "BatchNorm1d", "BatchNorm2d", "CellList", "ClipByNorm", "Conv1d", "Conv2d", "Dense",
-    "Dropout", "ELU", "Embedding", "Flatten", "GELU", "GroupNorm", "Identity", "LayerNorm", "LeakyReLU",
-    "Linear", "LogSoftmax", "MaxPool2d", "OneHot", "PReLU", "Pad", "ReLU", "ReLU6", "SequentialCell",
-    "Sigmoid", "Softmax", "Tanh", "get_activation",
+    *activation.__all__, *attention.__all__, *basic.__all__, *container.__all__, *conv.__all__,
+    *embedding.__all__, *image.__all__, *normalization.__all__, *pooling.__all__, *recurrent.__all__,
+    *transformer.__all__,
 ]  # fmt: skip

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 from graphcell.ir.dtypes import float32
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer.weights import parameter
+from graphcell.tensor import functional as F
 from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "ELU",
-    "GELU",
-    "LeakyReLU",
-    "LogSoftmax",
-    "PReLU",
-    "ReLU",
-    "ReLU6",
-    "Sigmoid",
-    "Softmax",
-    "Tanh",
-    "get_activation",
-]
+    "CELU", "ELU", "FastGelu", "GELU", "GLU", "HShrink", "HSigmoid", "HSwish", "Hardtanh", "LeakyReLU",
+    "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SeLU", "SiLU", "Sigmoid", "SoftShrink",
+    "Softmax", "Softplus", "Softsign", "Tanh", "get_activation",
+]  # fmt: skip
 
 
 class ReLU(Cell):
@@ -93,13 +86,9 @@ class GELU(Cell):
         super().__init__()
         self.approximate = arguments.flag(self, "approximate", approximate)
         self.gelu = P.GeLU()
-        self.erf = P.Erf()
 
     def construct(self, x: Tensor) -> Tensor:
-        if self.approximate:
-            return self.gelu(x)
-        x = arguments.as_tensor(x)
-        return x * 0.5 * (1 + self.erf(x * math.sqrt(0.5)))
+        return self.gelu(x) if self.approximate else F.gelu(x)
 
 
 class Sigmoid(Cell):
@@ -146,14 +135,121 @@ class LogSoftmax(Cell):
         return self.log_softmax(x)
 
 
-_BY_NAME = {
-    layer.__name__.lower(): layer
-    for layer in (ELU, GELU, LeakyReLU, LogSoftmax, PReLU, ReLU, ReLU6, Sigmoid, Softmax, Tanh)
-}
+class _Applying(Cell):
+    """Applies `function(x, *settings)`."""
+
+    def __init__(self, function: Callable[..., Tensor], *settings: Any) -> None:
+        super().__init__()
+        self.function, self.settings = function, settings
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self.function(x, *self.settings)
+
+
+class SiLU(_Applying):
+    """x·sigmoid(x)"""
+
+    def __init__(self) -> None:
+        super().__init__(P.SiLU())
+
+
+class Mish(_Applying):
+    """x·tanh(softplus(x))"""
+
+    def __init__(self) -> None:
+        super().__init__(P.Mish())
+
+
+class FastGelu(_Applying):
+    """x·sigmoid(1.702·x)"""
+
+    def __init__(self) -> None:
+        super().__init__(P.FastGeLU())
+
+
+class HSigmoid(_Applying):
+    """min(max(x / 6 + 1/2, 0), 1)"""
+
+    def __init__(self) -> None:
+        super().__init__(P.HSigmoid())
+
+
+class HSwish(_Applying):
+    """x·HSigmoid(x)"""
+
+    def __init__(self) -> None:
+        super().__init__(P.HSwish())
+
+
+class SeLU(_Applying):
+    """`ELU`, scaled so that it keeps zero mean and unit variance."""
+
+    def __init__(self) -> None:
+        super().__init__(P.SeLU())
+
+
+class Softsign(_Applying):
+    """x / (1 + |x|)"""
+
+    def __init__(self) -> None:
+        super().__init__(P.Softsign())
+
+
+class LogSigmoid(_Applying):
+    """log(sigmoid(x)), without overflow."""
+
+    def __init__(self) -> None:
+        super().__init__(F.logsigmoid)
+
+
+class Softplus(_Applying):
+    """log(1 + exp(beta·x)) / beta, or x itself where beta·x is above `threshold`."""
+
+    def __init__(self, beta: float = 1, threshold: float = 20) -> None:
+        super().__init__(F.softplus, arguments.positive(self, "beta", beta), threshold)
+
+
+class CELU(_Applying):
+    """alpha·elu(x / alpha)"""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        super().__init__(F.celu, arguments.positive(self, "alpha", alpha))
+
+
+class HShrink(_Applying):
+    """0 where |x| ≤ lambd, and x elsewhere."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__(P.HShrink(lambd))
+
+
+class SoftShrink(_Applying):
+    """Moves x towards 0 by at most `lambd`."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__(P.SoftShrink(lambd))
+
+
+class Hardtanh(_Applying):
+    """Brings x within the bounds."""
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0) -> None:
+        super().__init__(F.hardtanh, min_val, arguments.number(self, "max_val", max_val, min_val))
+
+
+class GLU(_Applying):
+    """The first half along `axis`, times the sigmoid of the second."""
+
+    def __init__(self, axis: int = -1) -> None:
+        super().__init__(F.glu, arguments.integer(self, "axis", axis, least=None))
+
+
+_BY_NAME = {name.lower(): globals()[name] for name in __all__ if name[0].isupper()}
 
 
 def get_activation(name: str | None) -> Cell | None:
     """A new layer from its name in any case, such as 'relu'."""
     if name is None:
         return None
+    name = name.replace("_", "") if isinstance(name, str) else name
     return _BY_NAME[arguments.choice("get_activation", "name", name, tuple(_BY_NAME))]()

@@ -10,10 +10,14 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer import weights
 from graphcell.nn.layer.activation import get_activation
+from graphcell.tensor import functional as F
 from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
-__all__ = ["ClipByNorm", "Dense", "Dropout", "Flatten", "Identity", "Linear", "OneHot", "Pad"]
+__all__ = [
+    "ClipByNorm", "Dense", "Dropout", "Dropout1d", "Dropout2d", "Flatten", "Identity", "Linear", "MatMul",
+    "Norm", "OneHot", "Pad", "Tril", "Triu", "Unflatten",
+]  # fmt: skip
 
 
 class Dense(Cell):
@@ -104,15 +108,81 @@ class Dropout(Cell):
         return f"keep_prob={self.keep_prob}"
 
 
-class Flatten(Cell):
-    """Joins all axes but the first into one."""
+class Dropout2d(Dropout):
+    """`Dropout` of whole channels of (N, C, ...). `p` is the probability of dropping one."""
 
-    def __init__(self) -> None:
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__(p=p)
+        self.dropout = P.Dropout2D(self.keep_prob)
+
+
+class Dropout1d(Dropout2d):
+    """`Dropout2d` for sequences (N, C, L)."""
+
+
+class Flatten(Cell):
+    """Joins the axes from `start_dim` to `end_dim`: by default all but the first."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
+        self.axes = tuple(
+            arguments.integer(self, "an axis", axis, least=None) for axis in (start_dim, end_dim)
+        )
         self.flatten = P.Flatten()
 
     def construct(self, x: Tensor) -> Tensor:
-        return self.flatten(x)
+        if self.axes == (1, -1):
+            return self.flatten(x)
+        return F.flatten(x, start_dim=self.axes[0], end_dim=self.axes[1])
+
+
+class Unflatten(Cell):
+    """Turns one axis into several, of the sizes `unflattened_size`."""
+
+    def __init__(self, axis: int, unflattened_size: tuple[int, ...]) -> None:
+        super().__init__()
+        self.axis, self.unflattened_size = arguments.integer(self, "axis", axis, least=None), unflattened_size
+
+    def construct(self, x: Tensor) -> Tensor:
+        return F.unflatten(x, self.axis, self.unflattened_size)
+
+
+class MatMul(Cell):
+    """NumPy's matmul, after swapping the last two axes of the operands that are to be transposed."""
+
+    def __init__(self, transpose_x1: bool = False, transpose_x2: bool = False) -> None:
+        super().__init__()
+        self.transpose_x1 = arguments.flag(self, "transpose_x1", transpose_x1)
+        self.transpose_x2 = arguments.flag(self, "transpose_x2", transpose_x2)
+
+    def construct(self, x1: Tensor, x2: Tensor) -> Tensor:
+        left = F.swapaxes(x1, -2, -1) if self.transpose_x1 and x1.ndim > 1 else x1
+        return F.matmul(left, F.swapaxes(x2, -2, -1) if self.transpose_x2 and x2.ndim > 1 else x2)
+
+
+class Norm(Cell):
+    """The L2 norm over `axis`, by default over everything."""
+
+    def __init__(self, axis: int | tuple[int, ...] = (), keep_dims: bool = False) -> None:
+        super().__init__()
+        self.norm = P.LpNorm(axis, 2, keep_dims)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self.norm(x)
+
+
+class Tril(Cell):
+    """(x, k=0): zeroes what is above diagonal k of the last two axes."""
+
+    def construct(self, x: Tensor, k: int = 0) -> Tensor:
+        return F.tril(x, k)
+
+
+class Triu(Cell):
+    """(x, k=0): zeroes what is below diagonal k of the last two axes."""
+
+    def construct(self, x: Tensor, k: int = 0) -> Tensor:
+        return F.triu(x, k)
 
 
 class Identity(Cell):
@@ -143,15 +213,16 @@ class OneHot(Cell):
 
 
 class Pad(Cell):
-    """Adds zeros. `paddings` holds (before, after) for each axis."""
+    """`paddings` holds (before, after) for each axis. `mode` is "CONSTANT" for zeros, or an `ops.MirrorPad`'s."""
 
     def __init__(self, paddings: tuple[tuple[int, int], ...], mode: str = "CONSTANT") -> None:
         super().__init__()
-        arguments.choice(self, "mode", mode, ("CONSTANT",))
-        self.pad = P.Pad(paddings)
+        self.mode = arguments.choice(self, "mode", mode, ("CONSTANT", "REFLECT", "SYMMETRIC"))
+        self.paddings = P.Pad(paddings).paddings
+        self.pad = P.Pad(paddings) if self.mode == "CONSTANT" else P.MirrorPad(self.mode)
 
     def construct(self, x: Tensor) -> Tensor:
-        return self.pad(x)
+        return self.pad(x) if self.mode == "CONSTANT" else self.pad(x, self.paddings)
 
 
 class ClipByNorm(Cell):

@@ -9,7 +9,7 @@ from typing import Any, Self
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 
-__all__ = ["CellList", "SequentialCell"]
+__all__ = ["CellDict", "CellList", "SequentialCell"]
 
 
 class _Cells(Cell):
@@ -111,3 +111,49 @@ class CellList(_Cells):
     def __init__(self, cells: Iterable[Cell] = (), auto_prefix: bool = True) -> None:
         arguments.instance(self, "cells", cells, Iterable, "a list of Cells")
         super().__init__([(None, cell) for cell in cells], auto_prefix)
+
+
+class CellDict(Cell):
+    """A dict whose Cells are children of the Cell that holds it. It cannot be called."""
+
+    def __init__(self, cells: Mapping[str, Cell] | Iterable[tuple[str, Cell]] = ()) -> None:
+        super().__init__()
+        self.update(cells)
+
+    def __getitem__(self, name: str) -> Cell:
+        return self.name_cells()[name]
+
+    def __setitem__(self, name: str, cell: Cell) -> None:
+        if name not in self and isinstance(name, str) and hasattr(self, name):
+            raise KeyError(f"CellDict already has an attribute {name!r}. Use another name.")
+        self.insert_child_to_cell(name, cell)
+
+    def __delitem__(self, name: str) -> None:
+        self.pop(name)
+
+    def __len__(self) -> int:
+        return len(self.name_cells())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.name_cells()
+
+    def keys(self) -> list[str]:
+        return list(self.name_cells())
+
+    def values(self) -> list[Cell]:
+        return self.cells()
+
+    def items(self) -> list[tuple[str, Cell]]:
+        return list(self.name_cells().items())
+
+    def pop(self, name: str) -> Cell:
+        cell = self[name]
+        delattr(self, name)
+        return cell
+
+    def update(self, cells: Mapping[str, Cell] | Iterable[tuple[str, Cell]]) -> None:
+        for name, cell in dict(cells).items():
+            self[name] = cell

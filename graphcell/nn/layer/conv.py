@@ -9,18 +9,13 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer import weights
 from graphcell.tensor import operators as P
+from graphcell.tensor.functional.convolutions import transposed_shape
 from graphcell.tensor.tensor import Tensor
 
-__all__ = ["Conv1d", "Conv2d"]
+__all__ = ["Conv1d", "Conv1dTranspose", "Conv2d", "Conv2dTranspose"]
 
 
-class Conv2d(Cell):
-    """Cross-correlates images (N, in_channels, H, W) with `weight` (out_channels, in_channels / group, h, w).
-
-    `pad_mode` 'same' gives ceil(size / stride) positions, 'valid' adds no padding, and 'pad' adds
-    `padding`: one int, or (top, bottom, left, right).
-    """
-
+class _Convolution(Cell):
     def __init__(
         self,
         in_channels: int,
@@ -47,7 +42,7 @@ class Conv2d(Cell):
         self.dilation = arguments.sizes(self, "dilation", dilation, 2)
         self.group = arguments.integer(self, "group", group)
         self.has_bias = arguments.flag(self, "has_bias", has_bias)
-        arguments.choice(self, "data_format", data_format, ("NCHW",))
+        self.data_format = arguments.choice(self, "data_format", data_format, ("NCHW", "NHWC"))
         pads = arguments.sizes(self, "padding", padding, 4, least=0)
         if any(pads) and self.pad_mode != "pad":
             raise ValueError(f"{type(self).__name__}: 'padding' needs pad_mode='pad', got {pad_mode!r}.")
@@ -57,22 +52,20 @@ class Conv2d(Cell):
                 f"got {group} for {in_channels} and {out_channels}."
             )
 
-        shape = (self.out_channels, self.in_channels // self.group, *self.kernel_size)
-        self.weight = weights.weight(weight_init, shape, dtype)
+        self.weight = weights.weight(weight_init, self._weight_shape(), dtype)
         self.bias = weights.bias(bias_init, self.out_channels, dtype) if has_bias else None
-        self.conv2d = P.Conv2D(
-            self.out_channels,
-            self.kernel_size,
-            pad_mode=self.pad_mode,
-            pad=pads,
-            stride=self.stride,
-            dilation=self.dilation,
-            group=self.group,
+        self.bias_add = P.BiasAdd(self.data_format)
+        self._add_operator(
+            pad_mode=self.pad_mode, pad=pads, stride=self.stride, dilation=self.dilation, group=self.group
         )
-        self.bias_add = P.BiasAdd()
 
-    def construct(self, x: Tensor) -> Tensor:
-        x = self.conv2d(x, self.weight)
+    def _weight_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def _add_operator(self, **geometry: Any) -> None:
+        raise NotImplementedError
+
+    def _biased(self, x: Tensor) -> Tensor:
         return x if self.bias is None else self.bias_add(x, self.bias)
 
     def extend_repr(self) -> str:
@@ -83,8 +76,51 @@ class Conv2d(Cell):
         )
 
 
-class Conv1d(Conv2d):
-    """`Conv2d` over sequences (N, in_channels, L), as images one pixel high. So is its weight."""
+class Conv2d(_Convolution):
+    """Cross-correlates images (N, in_channels, H, W) with `weight` (out_channels, in_channels / group, h, w).
+
+    `pad_mode` 'same' gives ceil(size / stride) positions, 'valid' adds no padding, and 'pad' adds
+    `padding`: one int, or (top, bottom, left, right). With `data_format="NHWC"` the channels come
+    last, in the weight too.
+    """
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        inputs, (height, width) = self.in_channels // self.group, self.kernel_size
+        if self.data_format == "NHWC":
+            return self.out_channels, height, width, inputs
+        return self.out_channels, inputs, height, width
+
+    def _add_operator(self, **geometry: Any) -> None:
+        self.conv2d = P.Conv2D(self.out_channels, self.kernel_size, data_format=self.data_format, **geometry)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._biased(self.conv2d(x, self.weight))
+
+
+class Conv2dTranspose(_Convolution):
+    """The transpose of `Conv2d`, with its arguments. `weight` is (in_channels, out_channels / group, h, w).
+
+    `pad_mode` 'same' gives size·stride positions. With 'pad', `padding` and `output_padding` are PyTorch's.
+    """
+
+    def __init__(self, *args: Any, output_padding: Any = 0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        arguments.choice(self, "data_format", self.data_format, ("NCHW",))
+        self.output_padding = arguments.sizes(self, "output_padding", output_padding, 2, least=0)
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return self.in_channels, self.out_channels // self.group, *self.kernel_size
+
+    def _add_operator(self, **geometry: Any) -> None:
+        self.conv2d_transpose = P.Conv2DTranspose(self.in_channels, self.kernel_size, **geometry)
+
+    def construct(self, x: Tensor) -> Tensor:
+        shape = transposed_shape(self.conv2d_transpose, x.shape, self.out_channels, self.output_padding)
+        return self._biased(self.conv2d_transpose(x, self.weight, shape))
+
+
+class _OverSequences(_Convolution):
+    """Comes before a 2-D layer among the bases, and gives it images and kernels that are one pixel high."""
 
     def __init__(
         self,
@@ -93,7 +129,7 @@ class Conv1d(Conv2d):
         kernel_size: int,
         stride: int = 1,
         pad_mode: str = "same",
-        padding: int = 0,
+        padding: int | tuple[int, int] = 0,
         dilation: int = 1,
         group: int = 1,
         has_bias: bool = False,
@@ -103,13 +139,20 @@ class Conv1d(Conv2d):
     ) -> None:
         if isinstance(weight_init, Tensor) and weight_init.ndim == 3:
             weight_init = weight_init.expand_dims(2)
+        pads: Any = 0, 0, *arguments.sizes(self, "padding", padding, 2, least=0)
         super().__init__(
-            *(in_channels, out_channels, (1, kernel_size), (1, stride), pad_mode, (0, 0, padding, padding)),
-            *((1, dilation), group, has_bias, weight_init, bias_init),
+            *(in_channels, out_channels, (1, kernel_size), (1, stride), pad_mode, pads, (1, dilation)),
+            *(group, has_bias, weight_init, bias_init),
             dtype=dtype,
         )
 
     def construct(self, x: Tensor) -> Tensor:
-        if x.ndim != 3:
-            raise ValueError(f"Conv1d needs an input of shape (N, C, L), got {x.shape}.")
-        return super().construct(arguments.as_tensor(x).expand_dims(2)).squeeze(2)
+        return super().construct(arguments.as_image(self, x)).squeeze(2)
+
+
+class Conv1d(_OverSequences, Conv2d):
+    """`Conv2d` over sequences (N, in_channels, L), as images one pixel high. So is its weight."""
+
+
+class Conv1dTranspose(_OverSequences, Conv2dTranspose):
+    """`Conv2dTranspose` over sequences (N, in_channels, L), as images one pixel high. So is its weight."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,10 +9,14 @@ from graphcell.ir.dtypes import DType, float32
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer.weights import parameter
+from graphcell.tensor import functional as F
 from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm"]
+__all__ = [
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",
+    "LayerNorm", "RMSNorm",
+]  # fmt: skip
 
 
 class _BatchNorm(Cell):
@@ -41,7 +44,9 @@ class _BatchNorm(Cell):
         if use_batch_statistics is not None:
             arguments.flag(self, "use_batch_statistics", use_batch_statistics)
         self.use_batch_statistics = use_batch_statistics
-        arguments.choice(self, "data_format", data_format, ("NCHW",))
+        formats = ("NCDHW",) * (self._axes == "NCDHW") + ("NCHW", "NHWC")
+        is_last = arguments.choice(self, "data_format", data_format, formats) == "NHWC"
+        layout = "NHWC" if is_last else "NCHW"
 
         shape = (self.num_features,)
         self.moving_mean = parameter("moving_mean", moving_mean_init, shape, dtype, trained=False)
@@ -49,8 +54,8 @@ class _BatchNorm(Cell):
         self.gamma = parameter("gamma", gamma_init, shape, dtype, trained=affine)
         self.beta = parameter("beta", beta_init, shape, dtype, trained=affine)
         # The operator's momentum weights the new value, and the layer's the old one.
-        self.bn_train = P.BatchNorm(is_training=True, epsilon=self.eps, momentum=1 - self.momentum)
-        self.bn_infer = P.BatchNorm(is_training=False, epsilon=self.eps)
+        self.bn_train = P.BatchNorm(True, self.eps, 1 - self.momentum, layout)
+        self.bn_infer = P.BatchNorm(False, self.eps, data_format=layout)
 
     def construct(self, x: Tensor) -> Tensor:
         if x.ndim != len(self._axes):
@@ -78,6 +83,31 @@ class BatchNorm2d(_BatchNorm):
     """
 
     _axes = "NCHW"
+
+
+class BatchNorm3d(_BatchNorm):
+    """`BatchNorm2d` for inputs (N, C, D, H, W)."""
+
+    _axes = "NCDHW"
+
+
+class RMSNorm(Cell):
+    """gamma·x / √(mean(x²) + eps), over the last axes, which have `normalized_shape`."""
+
+    def __init__(
+        self, normalized_shape: Any, eps: float = 1e-6, gamma_init: Any = "ones", dtype: DType = float32
+    ) -> None:
+        super().__init__()
+        count = len(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else 1
+        self.normalized_shape = arguments.sizes(self, "normalized_shape", normalized_shape, count)
+        self.eps = arguments.positive(self, "eps", eps)
+        self.gamma = parameter("gamma", gamma_init, self.normalized_shape, dtype)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.gamma, self.eps)[0]
+
+    def extend_repr(self) -> str:
+        return f"normalized_shape={self.normalized_shape}, eps={self.eps}"
 
 
 class LayerNorm(Cell):
@@ -137,20 +167,38 @@ class GroupNorm(Cell):
         self.affine = arguments.flag(self, "affine", affine)
         self.gamma = parameter("gamma", gamma_init, (self.num_channels,), dtype, trained=affine)
         self.beta = parameter("beta", beta_init, (self.num_channels,), dtype, trained=affine)
-        self.layer_norm = P.LayerNorm(begin_norm_axis=2, begin_params_axis=2, epsilon=self.eps)
-        self.fill = P.Fill()
 
     def construct(self, x: Tensor) -> Tensor:
-        x = arguments.as_tensor(x)
         if x.shape[1:2] != self.gamma.shape:
             raise ValueError(
-                f"GroupNorm needs an input of shape (N, {self.num_channels}, ...), got {x.shape}."
+                f"{type(self).__name__} needs an input of shape (N, {self.num_channels}, ...), got {x.shape}."
             )
-        size = math.prod(x.shape[1:]) // self.num_groups
-        groups = x.reshape((x.shape[0], self.num_groups, size))
-        unit = self.layer_norm(groups, self.fill(x.dtype, (size,), 1), self.fill(x.dtype, (size,), 0))[0]
-        channels = self.gamma.shape + (1,) * (x.ndim - 2)
-        return unit.reshape(x.shape) * self.gamma.reshape(channels) + self.beta.reshape(channels)
+        return F.group_norm(x, self.num_groups, self.gamma, self.beta, self.eps)
 
     def extend_repr(self) -> str:
         return f"num_groups={self.num_groups}, num_channels={self.num_channels}"
+
+
+class InstanceNorm2d(GroupNorm):
+    """Normalises each channel of each sample of (N, C, ...) by its own statistics, training or not.
+
+    So it keeps no moving averages, and `momentum` has no effect.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        dtype: DType = float32,
+    ) -> None:
+        self.num_features = arguments.integer(self, "num_features", num_features)
+        arguments.number(self, "momentum", momentum, 0, 1, "[]")
+        super().__init__(num_features, num_features, eps, affine, gamma_init, beta_init, dtype)
+
+
+class InstanceNorm1d(InstanceNorm2d):
+    """`InstanceNorm2d` for sequences (N, C, L)."""

@@ -1,17 +1,8 @@
 """Losses: Cells from a network's output and the labels to what training minimises."""
 
-from graphcell.nn.loss.loss import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CrossEntropyLoss,
-    L1Loss,
-    LossBase,
-    MSELoss,
-    SmoothL1Loss,
-    SoftmaxCrossEntropyWithLogits,
-)
+from graphcell.nn.loss import loss
+from graphcell.nn.loss.loss import *  # noqa: F403
 
 __all__ = [
-    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "LossBase", "MSELoss", "SmoothL1Loss",
-    "SoftmaxCrossEntropyWithLogits",
+    *loss.__all__,
 ]  # fmt: skip

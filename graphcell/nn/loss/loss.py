@@ -4,28 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcell.ir.dtypes import accumulator, int64
-from graphcell.ir.primitives.elementwise import masked
-from graphcell.ir.primitives.reductions import reduce_sum
-from graphcell.ir.values import Value
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
+from graphcell.tensor import functional as F
 from graphcell.tensor import operators as P
-from graphcell.tensor.operands import value_of
-from graphcell.tensor.positions import integers, one_hot, require_within
-from graphcell.tensor.primitive import Primitive
+from graphcell.tensor.operators.losses import ScoreOfLabel
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "BCELoss",
-    "BCEWithLogitsLoss",
-    "CrossEntropyLoss",
-    "L1Loss",
-    "LossBase",
-    "MSELoss",
-    "SmoothL1Loss",
-    "SoftmaxCrossEntropyWithLogits",
-]
+    "BCELoss", "BCEWithLogitsLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss",
+    "L1Loss", "LossBase", "MAELoss", "MSELoss", "MarginRankingLoss", "NLLLoss", "RMSELoss", "SmoothL1Loss",
+    "SoftmaxCrossEntropyWithLogits", "TripletMarginLoss",
+]  # fmt: skip
 
 
 class LossBase(Cell):
@@ -61,6 +51,31 @@ class L1Loss(LossBase):
         return self.get_loss((arguments.as_tensor(logits) - labels).abs())
 
 
+class MAELoss(L1Loss):
+    """The same as `L1Loss`."""
+
+
+class RMSELoss(MSELoss):
+    """The root of the mean of (logits − labels)²."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return super().construct(logits, labels).sqrt()
+
+
+class HuberLoss(LossBase):
+    """d² / 2 for a distance d below `delta`, else delta·(d − delta / 2)."""
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__(reduction)
+        self.delta = arguments.positive(self, "delta", delta)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.huber_loss(logits, labels, self.reduction, self.delta)
+
+
 class SmoothL1Loss(LossBase):
     """d² / (2·beta) for a distance d below `beta`, else d − beta / 2. By default it is not reduced."""
 
@@ -93,26 +108,10 @@ class BCEWithLogitsLoss(LossBase):
         super().__init__(reduction)
         self.weight = _optional_tensor(self, "weight", weight)
         self.pos_weight = _optional_tensor(self, "pos_weight", pos_weight)
-        self.cross_entropy = P.SigmoidCrossEntropyWithLogits()
-        self.softplus = P.Softplus()
+        self.bce_with_logits_loss = P.BCEWithLogitsLoss("none")
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        losses = self.cross_entropy(logits, labels)
-        if self.pos_weight is not None:
-            losses = losses + (self.pos_weight - 1) * labels * self.softplus(-arguments.as_tensor(logits))
-        return self.get_loss(losses, self.weight)
-
-
-class ScoreOfLabel(Primitive):
-    """scores[n, labels[n, ...], ...]. Unlike an index, a label cannot count from the end."""
-
-    def _apply(self, scores: Any, labels: Any) -> Value:
-        x, classes = value_of(scores), integers(labels)
-        if x.ndim < 2 or classes.shape != x.shape[:1] + x.shape[2:]:
-            raise ValueError("needs logits of shape (N, C, ...) and class ids of shape (N, ...)")
-        require_within(classes, 0, x.shape[1], f"the labels of {x.shape[1]} classes")
-        # A mask fuses with the softmax on both passes, where a gather's gradient would be a scatter.
-        return reduce_sum(masked(one_hot(classes, x.shape[1], axis=1), x), axes=(1,))
+        return self.get_loss(self.bce_with_logits_loss(logits, labels, self.weight, self.pos_weight))
 
 
 class SoftmaxCrossEntropyWithLogits(LossBase):
@@ -155,46 +154,71 @@ class CrossEntropyLoss(LossBase):
         self.weight = _optional_tensor(self, "weight", weight)
         self.ignore_index = arguments.integer(self, "ignore_index", ignore_index, least=None)
         self.label_smoothing = arguments.number(self, "label_smoothing", label_smoothing, 0, 1, "[]")
-        self.log_softmax = P.LogSoftmax(1)
-        self.score_of_label = ScoreOfLabel()
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        logits, labels = arguments.as_tensor(logits), arguments.as_tensor(labels)
-        if logits.ndim == 1:
-            return self.construct(logits.expand_dims(0), labels.expand_dims(0)).reshape(())
-        has_ids = labels.dtype.is_integer
-        if logits.ndim == 0 or labels.shape != (
-            logits.shape[:1] + logits.shape[2:] if has_ids else logits.shape
-        ):
-            raise ValueError(
-                "CrossEntropyLoss needs logits (N, C, ...), and integer labels (N, ...) or probabilities "
-                f"(N, C, ...). Got {logits.shape} and {labels.dtype.name} of shape {labels.shape}."
-            )
-        costs, weights = -self.log_softmax(logits.astype(accumulator(logits.dtype))), None
-        if self.weight is not None:
-            if self.weight.shape != logits.shape[1:2]:
-                raise ValueError(
-                    f"CrossEntropyLoss has weights {self.weight.shape} for logits {logits.shape}."
-                )
-            weights = self.weight.reshape((-1,) + (1,) * (logits.ndim - 2)).expand_as(logits)
-            costs = costs * weights
-        if has_ids:
-            return self._of_class_ids(costs, labels.astype(int64), weights).astype(logits.dtype)
-        return self.get_loss(self._smoothed((costs * labels).sum(1), costs)).astype(logits.dtype)
+        return F.cross_entropy(
+            logits, labels, self.weight, self.ignore_index, self.reduction, self.label_smoothing
+        )
 
-    def _of_class_ids(self, costs: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
-        ignored = labels == self.ignore_index
-        labels = labels.masked_fill(ignored, 0)
-        losses = self._smoothed(self.score_of_label(costs, labels), costs).masked_fill(ignored, 0)
-        if self.reduction != "mean":
-            return self.get_loss(losses)
-        shares = ~ignored if weights is None else self.score_of_label(weights, labels).masked_fill(ignored, 0)
-        return self.reduce_sum(losses) / self.reduce_sum(shares.astype(losses.dtype))
 
-    def _smoothed(self, losses: Tensor, costs: Tensor) -> Tensor:
-        if not self.label_smoothing:
-            return losses
-        return (1 - self.label_smoothing) * losses + self.label_smoothing * costs.mean(1)
+class NLLLoss(CrossEntropyLoss):
+    """`CrossEntropyLoss` for log-probabilities and class ids."""
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.nll_loss(
+            logits, labels, self.weight, self.ignore_index, self.reduction, self.label_smoothing
+        )
+
+
+class KLDivLoss(LossBase):
+    """labels·(log(labels) − logits), for log-probabilities. "batchmean" divides the sum by the first size."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__()
+        self.reduction = arguments.choice(self, "reduction", reduction, ("mean", "batchmean", "sum", "none"))
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.kl_div(logits, labels, self.reduction)
+
+
+class _WithMargin(LossBase):
+    def __init__(self, margin: float = 0.0, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = arguments.finite(self, "margin", margin)
+
+
+class MarginRankingLoss(_WithMargin):
+    """max(0, margin − target·(input1 − input2)), for targets of 1 or −1."""
+
+    def construct(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return F.margin_ranking_loss(input1, input2, target, self.margin, self.reduction)
+
+
+class CosineEmbeddingLoss(_WithMargin):
+    """1 − cos for the label 1, and max(0, cos − margin) for −1, between the rows of two inputs."""
+
+    def construct(self, logits_x1: Tensor, logits_x2: Tensor, labels: Tensor) -> Tensor:
+        return F.cosine_embedding_loss(logits_x1, logits_x2, labels, self.margin, self.reduction)
+
+
+class TripletMarginLoss(_WithMargin):
+    """max(0, margin + ‖x − positive‖ − ‖x − negative‖). As in MindSpore, `margin` is the last argument."""
+
+    def __init__(
+        self,
+        p: float = 2,
+        swap: bool = False,
+        eps: float = 1e-6,
+        reduction: str = "mean",
+        margin: float = 1.0,
+    ) -> None:
+        super().__init__(margin, reduction)
+        self.p, self.eps = arguments.positive(self, "p", p), arguments.number(self, "eps", eps)
+        self.swap = arguments.flag(self, "swap", swap)
+
+    def construct(self, x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        settings = self.margin, self.p, self.eps, self.swap, self.reduction
+        return F.triplet_margin_loss(x, positive, negative, *settings)
 
 
 def _optional_tensor(owner: Cell, name: str, value: Any) -> Tensor | None:

@@ -10,10 +10,14 @@ from graphcell.ir.dtypes import float32
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.optim.optimizer import Optimizer
+from graphcell.nn.precision import cast_floats
+from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.tensor.rank_sums import reduce_gradients
 from graphcell.transforms.gradients import GradOperation, value_and_grad
 
-__all__ = ["TrainOneStepCell", "WithEvalCell", "WithLossCell"]
+__all__ = [
+    "ForwardValueAndGrad", "ParameterUpdate", "TrainOneStepCell", "WithEvalCell", "WithGradCell", "WithLossCell",
+]  # fmt: skip
 
 
 class WithLossCell(Cell):
@@ -44,8 +48,7 @@ class WithEvalCell(Cell):
     def construct(self, data: Any, label: Any) -> tuple[Any, Any, Any]:
         outputs = self._network(data)
         if self.add_cast_fp32:
-            outputs, label = outputs.astype(float32), arguments.as_tensor(label)
-            label = label.astype(float32) if label.dtype.is_inexact else label
+            outputs, label = cast_floats((outputs, arguments.as_tensor(label)), float32)
         return self._loss_fn(outputs, label), outputs, label
 
 
@@ -74,8 +77,67 @@ class TrainOneStepCell(Cell):
 
     def _scaled_loss(self, *inputs: Any) -> tuple[Any, Any]:
         loss = self.network(*inputs)
-        total = sum([part.sum() for part in loss]) if isinstance(loss, (tuple, list)) else loss
-        return total if self.sens == 1 else total * self.sens, loss
+        return summed(loss) if self.sens == 1 else summed(loss) * self.sens, loss
+
+
+def summed(loss: Any) -> Any:
+    """What the gradient is taken of, for a network that returns one loss or several."""
+    return sum([part.sum() for part in loss]) if isinstance(loss, (tuple, list)) else loss
+
+
+class ForwardValueAndGrad(Cell):
+    """Gives (output, gradients) from one forward pass. The flags are those of `ops.GradOperation`."""
+
+    def __init__(
+        self,
+        network: Callable[..., Any],
+        weights: Any = None,
+        get_all: bool = False,
+        get_by_list: bool = False,
+        sens_param: bool = False,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = arguments.function(self, "network", network)
+        self.grad = GradOperation(get_all, get_by_list, sens_param)
+        if get_by_list:
+            arguments.instance(self, "weights", weights, (tuple, list), "a ParameterTuple")
+        self.weights = ParameterTuple(weights) if get_by_list else None
+
+    def construct(self, *inputs: Any) -> tuple[Any, Any]:
+        outputs = []
+
+        def forward(*given: Any) -> Any:
+            outputs.append(self.network(*given))
+            return outputs[0]
+
+        gradients = self.grad(forward, self.weights)(*inputs)
+        return outputs[0], gradients
+
+
+class WithGradCell(Cell):
+    """Gives the gradients of the trainable Parameters, for `network` and `loss_fn`, seeded by `sens`."""
+
+    def __init__(self, network: Cell, loss_fn: Callable[..., Any] | None = None, sens: Any = None) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = network if loss_fn is None else WithLossCell(network, loss_fn)
+        self.weights, self.sens = ParameterTuple(network.trainable_params()), sens
+        self.grad = GradOperation(get_by_list=True, sens_param=sens is not None)
+
+    def construct(self, *inputs: Any) -> Any:
+        seed = () if self.sens is None else (self.sens,)
+        return self.grad(self.network, self.weights)(*inputs, *seed)
+
+
+class ParameterUpdate(Cell):
+    """Writes its input to `param`."""
+
+    def __init__(self, param: Parameter) -> None:
+        super().__init__(auto_prefix=False)
+        self._param = arguments.instance(self, "param", param, Parameter, "a Parameter")
+
+    def construct(self, x: Any) -> Any:
+        self._param.set_data(x)
+        return x
 
 
 class _VirtualDatasetCell(Cell):

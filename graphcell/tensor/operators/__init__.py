@@ -1,203 +1,49 @@
 """Every operator class, by family. `graphcell.ops.operations` is their public path."""
 
-from graphcell.tensor.operators.activations import (
-    Elu,
-    GeLU,
-    HSigmoid,
-    HSwish,
-    LogSoftmax,
-    PReLU,
-    ReLU,
-    ReLU6,
-    Sigmoid,
-    Softmax,
-    Softplus,
-    Tanh,
+from graphcell.tensor.operators import (
+    activations,
+    ascend,
+    collectives,
+    contractions,
+    effects,
+    elementwise,
+    gathers,
+    losses,
+    matrices,
+    normalization,
+    optimizer_steps,
+    pooling,
+    random,
+    rearranging,
+    reductions,
+    resizing,
+    shapes,
+    sources,
+    updates,
 )
-from graphcell.tensor.operators.contractions import (
-    BatchMatMul,
-    Conv2D,
-    Conv2DBackpropInput,
-    Conv2DTranspose,
-    DepthwiseConv2dNative,
-    MatMul,
-)
-from graphcell.tensor.operators.effects import Depend, Partial, Print, StopGradient
-from graphcell.tensor.operators.elementwise import (
-    Abs,
-    ACos,
-    Acosh,
-    Add,
-    AddN,
-    Asin,
-    Atan,
-    Atan2,
-    BitwiseAnd,
-    BitwiseOr,
-    BitwiseXor,
-    Cast,
-    Ceil,
-    Conj,
-    Cos,
-    Div,
-    Equal,
-    Erf,
-    Erfc,
-    Exp,
-    Expm1,
-    Floor,
-    FloorDiv,
-    FloorMod,
-    Greater,
-    GreaterEqual,
-    Identity,
-    Imag,
-    IsFinite,
-    IsInf,
-    IsNan,
-    Less,
-    LessEqual,
-    Log,
-    Log1p,
-    LogicalAnd,
-    LogicalNot,
-    LogicalOr,
-    Maximum,
-    Minimum,
-    Mod,
-    Mul,
-    Neg,
-    NotEqual,
-    Pow,
-    Real,
-    RealDiv,
-    Reciprocal,
-    Round,
-    Rsqrt,
-    Select,
-    Sign,
-    Sin,
-    Sqrt,
-    Square,
-    SquaredDifference,
-    Sub,
-    Tan,
-    TensorAdd,
-    Trunc,
-)
-from graphcell.tensor.operators.gathers import (
-    EmbeddingLookup,
-    Gather,
-    GatherD,
-    GatherNd,
-    GatherV2,
-    OneHot,
-    ScatterNd,
-    SparseGatherV2,
-    Unique,
-    UnsortedSegmentSum,
-)
-from graphcell.tensor.operators.images import (
-    ResizeBilinear,
-    ResizeNearestNeighbor,
-)
-from graphcell.tensor.operators.losses import (
-    BinaryCrossEntropy,
-    SigmoidCrossEntropyWithLogits,
-    SmoothL1Loss,
-    SoftmaxCrossEntropyWithLogits,
-    SparseSoftmaxCrossEntropyWithLogits,
-)
-from graphcell.tensor.operators.normalization import BatchNorm, BiasAdd, L2Normalize, LayerNorm
+from graphcell.tensor.operators.activations import *  # noqa: F403
+from graphcell.tensor.operators.ascend import *  # noqa: F403
+from graphcell.tensor.operators.collectives import *  # noqa: F403
+from graphcell.tensor.operators.contractions import *  # noqa: F403
+from graphcell.tensor.operators.effects import *  # noqa: F403
+from graphcell.tensor.operators.elementwise import *  # noqa: F403
+from graphcell.tensor.operators.gathers import *  # noqa: F403
+from graphcell.tensor.operators.losses import *  # noqa: F403
+from graphcell.tensor.operators.matrices import *  # noqa: F403
+from graphcell.tensor.operators.normalization import *  # noqa: F403
+from graphcell.tensor.operators.optimizer_steps import *  # noqa: F403
 from graphcell.tensor.operators.pooling import *  # noqa: F403
-from graphcell.tensor.operators.random import (
-    Dropout,
-    DropoutDoMask,
-    DropoutGenMask,
-    StandardNormal,
-    UniformReal,
-)
-from graphcell.tensor.operators.reductions import (
-    Argmax,
-    ArgMaxWithValue,
-    Argmin,
-    ArgMinWithValue,
-    CumSum,
-    EqualCount,
-    ReduceAll,
-    ReduceAny,
-    ReduceMax,
-    ReduceMean,
-    ReduceMin,
-    ReduceProd,
-    ReduceSum,
-    Sort,
-    TopK,
-)
-from graphcell.tensor.operators.shapes import (
-    BroadcastTo,
-    Concat,
-    DType,
-    ExpandDims,
-    Flatten,
-    Pad,
-    Rank,
-    Reshape,
-    ReverseV2,
-    Shape,
-    Size,
-    Slice,
-    Split,
-    Squeeze,
-    Stack,
-    StridedSlice,
-    TensorShape,
-    Tile,
-    Transpose,
-    Unstack,
-)
-from graphcell.tensor.operators.sources import (
-    Eye,
-    Fill,
-    Ones,
-    OnesLike,
-    ScalarToArray,
-    ScalarToTensor,
-    TupleToArray,
-    Zeros,
-    ZerosLike,
-)
-from graphcell.tensor.operators.updates import (
-    Adam,
-    ApplyMomentum,
-    Assign,
-    AssignAdd,
-    AssignSub,
-    ScatterAdd,
-    ScatterNdUpdate,
-    ScatterUpdate,
-)
+from graphcell.tensor.operators.random import *  # noqa: F403
+from graphcell.tensor.operators.rearranging import *  # noqa: F403
+from graphcell.tensor.operators.reductions import *  # noqa: F403
+from graphcell.tensor.operators.resizing import *  # noqa: F403
+from graphcell.tensor.operators.shapes import *  # noqa: F403
+from graphcell.tensor.operators.sources import *  # noqa: F403
+from graphcell.tensor.operators.updates import *  # noqa: F403
 
 __all__ = [
-    "ACos", "Abs", "Acosh", "Adam", "Add", "AddN", "ApplyMomentum", "ArgMaxWithValue", "ArgMinWithValue",
-    "Argmax", "Argmin", "Asin", "Assign", "AssignAdd", "AssignSub", "Atan", "Atan2", "AvgPool",
-    "BatchMatMul", "BatchNorm", "BiasAdd", "BinaryCrossEntropy", "BitwiseAnd", "BitwiseOr", "BitwiseXor",
-    "BroadcastTo", "Cast", "Ceil", "Concat", "Conj", "Conv2D", "Conv2DBackpropInput", "Conv2DTranspose",
-    "Cos", "CumSum", "DType", "Depend", "DepthwiseConv2dNative", "Div", "Dropout", "DropoutDoMask",
-    "DropoutGenMask", "Elu", "EmbeddingLookup", "Equal", "EqualCount", "Erf", "Erfc", "Exp", "ExpandDims",
-    "Expm1", "Eye", "Fill", "Flatten", "Floor", "FloorDiv", "FloorMod", "Gather", "GatherD", "GatherNd",
-    "GatherV2", "GeLU", "Greater", "GreaterEqual", "HSigmoid", "HSwish", "Identity", "Imag", "IsFinite",
-    "IsInf", "IsNan", "L2Normalize", "LayerNorm", "Less", "LessEqual", "Log", "Log1p", "LogSoftmax",
-    "LogicalAnd", "LogicalNot", "LogicalOr", "MatMul", "MaxPool", "MaxPoolWithArgmax", "Maximum", "Minimum",
-    "Mod", "Mul", "Neg", "NotEqual", "OneHot", "Ones", "OnesLike", "PReLU", "Pad", "Partial", "Pow",
-    "Print", "Rank", "ReLU", "ReLU6", "Real", "RealDiv", "Reciprocal", "ReduceAll", "ReduceAny",
-    "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "Reshape", "ResizeBilinear",
-    "ResizeNearestNeighbor", "ReverseV2", "Round", "Rsqrt", "ScalarToArray", "ScalarToTensor", "ScatterAdd",
-    "ScatterNd", "ScatterNdUpdate", "ScatterUpdate", "Select", "Shape", "Sigmoid",
-    "SigmoidCrossEntropyWithLogits", "Sign", "Sin", "Size", "Slice", "SmoothL1Loss", "Softmax",
-    "SoftmaxCrossEntropyWithLogits", "Softplus", "SparseGatherV2", "SparseSoftmaxCrossEntropyWithLogits",
-    "Sort", "Split", "Sqrt", "Square", "SquaredDifference", "Squeeze", "Stack", "StandardNormal",
-    "StopGradient",
-    "StridedSlice", "Sub", "Tan", "Tanh", "TensorAdd", "TensorShape", "Tile", "TopK", "Transpose", "Trunc",
-    "TupleToArray", "UniformReal", "Unique", "UnsortedSegmentSum", "Unstack", "Zeros", "ZerosLike",
+    *activations.__all__, *ascend.__all__, *collectives.__all__, *contractions.__all__, *effects.__all__,
+    *elementwise.__all__, *gathers.__all__, *losses.__all__, *matrices.__all__, *normalization.__all__,
+    *optimizer_steps.__all__, *pooling.__all__, *random.__all__, *rearranging.__all__, *reductions.__all__,
+    *resizing.__all__, *shapes.__all__, *sources.__all__, *updates.__all__,
 ]  # fmt: skip

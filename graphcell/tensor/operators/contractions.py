@@ -21,6 +21,10 @@ from graphcell.tensor.operators.images import (
 )
 from graphcell.tensor.primitive import Primitive
 
+__all__ = [
+    "BatchMatMul", "Conv2D", "Conv2DBackpropInput", "Conv2DTranspose", "DepthwiseConv2dNative", "MatMul",
+]  # fmt: skip
+
 
 class BatchMatMul(Primitive):
     """The product over the last two axes. The others broadcast."""
@@ -36,6 +40,8 @@ class BatchMatMul(Primitive):
 
 
 class MatMul(BatchMatMul):
+    """The product of two matrices."""
+
     def _apply(self, a: Any, b: Any) -> Value:
         a, b = value_of(a), value_of(b)
         if not a.ndim == b.ndim == 2:
@@ -91,6 +97,8 @@ class _Convolution(Primitive):
 
 
 class Conv2D(_Convolution):
+    """(x, weight): cross-correlates images with a weight of shape (out, in / group, height, width)."""
+
     def _apply(self, x: Any, weight: Any) -> Value:
         image = channels_first(x, self.data_format)
         result = conv(image, self._kernel(weight), geometry=self._geometry(image.shape))
@@ -129,7 +137,7 @@ class Conv2DBackpropInput(_Convolution):
 
 
 class Conv2DTranspose(Conv2DBackpropInput):
-    pass
+    """The same as `Conv2DBackpropInput`."""
 
 
 class DepthwiseConv2dNative(_Convolution):

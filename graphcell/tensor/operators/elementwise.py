@@ -10,13 +10,25 @@ from typing import Any
 from graphcell.ir import dtypes
 from graphcell.ir.primitives import elementwise as ir
 from graphcell.ir.primitives.sources import full_like
+from graphcell.ir.primitives.views import reshaped
 from graphcell.ir.values import Value
-from graphcell.tensor import arithmetic
-from graphcell.tensor.arguments import to_dtype
+from graphcell.tensor import arithmetic, reducing
+from graphcell.tensor.arguments import to_dtype, to_flag, to_float
 from graphcell.tensor.arithmetic import as_floats, formula, fractional, promoting
 from graphcell.tensor.operands import unify, value_of
 from graphcell.tensor.primitive import Primitive
 from graphcell.tensor.shaping import values_of
+
+__all__ = [
+    "ACos", "Abs", "Acosh", "Add", "AddN", "ApproximateEqual", "Asin", "Asinh", "Atan", "Atan2", "Atanh",
+    "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Cast", "Ceil", "Complex", "Conj", "Cos", "Cosh", "Div",
+    "DivNoNan", "Equal", "Erf", "Erfc", "Exp", "Expm1", "FloatStatus", "Floor", "FloorDiv", "FloorMod",
+    "Greater", "GreaterEqual", "Identity", "Imag", "Inv", "Invert", "IsClose", "IsFinite", "IsInf", "IsNan",
+    "Lerp", "Less", "LessEqual", "Log", "Log1p", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor",
+    "MaskedFill", "Maximum", "Minimum", "Mod", "Mul", "MulNoNan", "Neg", "NotEqual", "Pow", "Real",
+    "RealDiv", "Reciprocal", "Rint", "Round", "Rsqrt", "Select", "Sign", "Sin", "Sinh", "Sqrt", "Square",
+    "SquaredDifference", "Sub", "Tan", "TensorAdd", "Trunc", "TruncateDiv", "TruncateMod", "Xdivy", "Xlogy",
+]  # fmt: skip
 
 
 class _WithoutAttributes(Primitive):
@@ -25,9 +37,10 @@ class _WithoutAttributes(Primitive):
             raise TypeError(f"{self.name} has no attributes. Apply it as {self.name}()(inputs).")
 
 
-def applying(name: str, function: Callable[..., Any]) -> type[Any]:
+def applying(name: str, function: Callable[..., Any], doc: str) -> type[Any]:
     """The class of an operator that has no attributes and applies `function` to its inputs."""
-    members = {"_apply": staticmethod(function), "__module__": __package__}  # where pickle finds it
+    # `__module__` is where pickle finds it.
+    members = {"_apply": staticmethod(function), "__module__": __package__, "__doc__": doc}
     return type(name, (_WithoutAttributes,), members)
 
 
@@ -47,6 +60,55 @@ def _squared_difference(x: Value, y: Value) -> Value:
 def _acosh(x: Value) -> Value:
     excess = x - 1
     return ir.log1p(excess + ir.sqrt(excess) * ir.sqrt(x + 1))
+
+
+def _from_half_exponential(x: Value, sign: int) -> Value:
+    """(eˣ ± e⁻ˣ) / 2. Squaring e^(x/2) keeps it finite for as long as the result is."""
+    up, down = ir.exp(x * 0.5), ir.exp(x * -0.5)
+    return up * 0.5 * up + down * (0.5 * sign) * down
+
+
+def _sinh(x: Value) -> Value:
+    is_small = ir.abs_(x) < 1  # the difference would cancel
+    small = ir.masked(is_small, x)
+    return ir.select(is_small, (ir.expm1(small) - ir.expm1(-small)) * 0.5, _from_half_exponential(x, -1))
+
+
+def _asinh(x: Value) -> Value:
+    side = ir.select(x < 0, full_like(x, -1), full_like(x, 1))
+    size = x * side
+    is_huge = size > 1e9  # its square might overflow
+    small, huge = ir.masked(~is_huge, size), ir.select(is_huge, size, full_like(x, 1))
+    near = ir.log1p(small + small * small / (1 + ir.sqrt(1 + small * small)))
+    return side * ir.select(is_huge, ir.log(huge) + math.log(2), near)
+
+
+def _unless_zero(which: int, function: Callable[[Value, Value], Value]) -> arithmetic.Binary:
+    """`function(x, y)`, but 0 where operand `which` is 0, whatever the other one is."""
+
+    def binary(x: Any, y: Any) -> Value:
+        x, y = as_floats(x, y)
+        is_nonzero = ir.ne((x, y)[which], full_like(x, 0))
+        # Only where the plain result is not finite, so that the slope at 0 stays right elsewhere.
+        is_plain = is_nonzero | _is_finite(function(x, y))
+        one = full_like(x, 1)
+        return ir.masked(is_plain, function(ir.select(is_plain, x, one), ir.select(is_plain, y, one)))
+
+    return binary
+
+
+def _lerp(start: Any, end: Any, weight: Any) -> Value:
+    start, end, weight = as_floats(start, end, weight)
+    return start + weight * (end - start)
+
+
+def _masked_fill(x: Any, mask: Any, value: Any) -> Value:
+    x = value_of(x)
+    return arithmetic.where(mask, value_of(value, x.dtype), x)
+
+
+def _float_status(x: Any) -> Value:
+    return reshaped(ir.cast(reducing.any_(~_is_finite(value_of(x)), None), dtypes.float32), (1,))
 
 
 def _other_leg(x: Value) -> Value:
@@ -79,67 +141,95 @@ def _is_finite(x: Value) -> Value:
     return ir.eq(x - x, full_like(x, 0)) if x.dtype.is_inexact else ir.eq(x, x)
 
 
-Add = TensorAdd = applying("Add", arithmetic.add)
-Sub = applying("Sub", arithmetic.subtract)
-Mul = applying("Mul", arithmetic.multiply)
-RealDiv = applying("RealDiv", arithmetic.divide)
-Div = applying("Div", arithmetic.divide)
-FloorDiv = applying("FloorDiv", arithmetic.floor_divide)
-FloorMod = applying("FloorMod", arithmetic.floor_mod)
-Mod = applying("Mod", promoting(ir.rem))
-Pow = applying("Pow", arithmetic.power)
-Maximum = applying("Maximum", arithmetic.maximum)
-Minimum = applying("Minimum", arithmetic.minimum)
-Atan2 = applying("Atan2", lambda y, x: ir.atan2(*as_floats(y, x)))
-SquaredDifference = applying("SquaredDifference", promoting(_squared_difference))
-AddN = applying("AddN", _add_n)
+Add = TensorAdd = applying("Add", arithmetic.add, "x + y")
+Sub = applying("Sub", arithmetic.subtract, "x − y")
+Mul = applying("Mul", arithmetic.multiply, "x·y")
+RealDiv = applying(
+    "RealDiv", arithmetic.divide, "x / y. Integers stay integers, and the quotient is truncated."
+)
+Div = applying("Div", arithmetic.divide, "The same as `RealDiv`.")
+FloorDiv = applying("FloorDiv", arithmetic.floor_divide, "x // y")
+FloorMod = applying("FloorMod", arithmetic.floor_mod, "x % y, which has the sign of y.")
+Mod = applying("Mod", promoting(ir.rem), "The remainder of x / y that has the sign of x.")
+Pow = applying("Pow", arithmetic.power, "x to the power y.")
+Maximum = applying("Maximum", arithmetic.maximum, "The larger of x and y. In a tie the gradient goes to y.")
+Minimum = applying("Minimum", arithmetic.minimum, "The smaller of x and y. In a tie the gradient goes to y.")
+Atan2 = applying(
+    "Atan2", lambda y, x: ir.atan2(*as_floats(y, x)), "(y, x): the angle of the point, from −π to π."
+)
+SquaredDifference = applying("SquaredDifference", promoting(_squared_difference), "(x − y)²")
+TruncateDiv = applying(
+    "TruncateDiv", lambda x, y: arithmetic.trunc(arithmetic.divide(x, y)), "x / y, rounded to zero."
+)
+TruncateMod = applying("TruncateMod", promoting(ir.rem), "The same as `Mod`.")
+DivNoNan = applying("DivNoNan", _unless_zero(1, ir.div), "x / y, but 0 where y is 0.")
+MulNoNan = applying("MulNoNan", _unless_zero(1, ir.mul), "x·y, but 0 where y is 0, even if x is not finite.")
+Xdivy = applying("Xdivy", _unless_zero(0, ir.div), "x / y, but 0 where x is 0.")
+Xlogy = applying("Xlogy", _unless_zero(0, lambda x, y: x * ir.log(y)), "x·log(y), but 0 where x is 0.")
+Lerp = applying("Lerp", _lerp, "(start, end, weight): start + weight·(end − start)")
+AddN = applying("AddN", _add_n, "The sum of a tuple of tensors of one shape.")
 
-Neg = applying("Neg", _on_value(ir.neg))
-Abs = applying("Abs", arithmetic.absolute)
-Sign = applying("Sign", _on_value(ir.sign))
-Square = applying("Square", lambda x: arithmetic.power(x, 2))
-Floor = applying("Floor", arithmetic.floor)
-Ceil = applying("Ceil", arithmetic.ceil)
-Trunc = applying("Trunc", arithmetic.trunc)
-Round = applying("Round", arithmetic.round_)
-Reciprocal = applying("Reciprocal", fractional(lambda x: 1 / x))
-Sqrt = applying("Sqrt", arithmetic.sqrt)
-Rsqrt = applying("Rsqrt", formula(lambda x: 1 / ir.sqrt(x)))
-Exp = applying("Exp", arithmetic.exp)
-Expm1 = applying("Expm1", fractional(ir.expm1))
-Log = applying("Log", arithmetic.log)
-Log1p = applying("Log1p", fractional(ir.log1p))
-Sin = applying("Sin", arithmetic.sin)
-Cos = applying("Cos", arithmetic.cos)
-Tan = applying("Tan", formula(lambda x: ir.sin(x) / ir.cos(x)))
-Asin = applying("Asin", formula(lambda x: ir.atan2(x, _other_leg(x))))
-ACos = applying("ACos", formula(lambda x: ir.atan2(_other_leg(x), x)))
-Atan = applying("Atan", fractional(lambda x: ir.atan2(x, full_like(x, 1))))
-Acosh = applying("Acosh", formula(_acosh))
-Erf = applying("Erf", fractional(ir.erf))
-Erfc = applying("Erfc", formula(_erfc))
-Real = applying("Real", arithmetic.real)
-Imag = applying("Imag", arithmetic.imag)
-Conj = applying("Conj", _on_value(ir.conjugate))
+Neg = applying("Neg", _on_value(ir.neg), "−x")
+Abs = applying("Abs", arithmetic.absolute, "|x|")
+Sign = applying("Sign", _on_value(ir.sign), "−1, 0 or 1.")
+Square = applying("Square", lambda x: arithmetic.power(x, 2), "x²")
+Floor = applying("Floor", arithmetic.floor, "Rounds down.")
+Ceil = applying("Ceil", arithmetic.ceil, "Rounds up.")
+Trunc = applying("Trunc", arithmetic.trunc, "Rounds towards zero.")
+Round = Rint = applying(
+    "Round", arithmetic.round_, "Rounds to the nearest integer, and halves to the even one."
+)
+Reciprocal = Inv = applying("Reciprocal", fractional(lambda x: 1 / x), "1 / x")
+Sqrt = applying("Sqrt", arithmetic.sqrt, "√x")
+Rsqrt = applying("Rsqrt", formula(lambda x: 1 / ir.sqrt(x)), "1 / √x")
+Exp = applying("Exp", arithmetic.exp, "eˣ")
+Expm1 = applying("Expm1", fractional(ir.expm1), "eˣ − 1, accurate near 0.")
+Log = applying("Log", arithmetic.log, "The natural logarithm.")
+Log1p = applying("Log1p", fractional(ir.log1p), "log(1 + x), accurate near 0.")
+Sin = applying("Sin", arithmetic.sin, "The sine.")
+Cos = applying("Cos", arithmetic.cos, "The cosine.")
+Tan = applying("Tan", formula(lambda x: ir.sin(x) / ir.cos(x)), "The tangent.")
+Asin = applying("Asin", formula(lambda x: ir.atan2(x, _other_leg(x))), "The inverse of `Sin`.")
+ACos = applying("ACos", formula(lambda x: ir.atan2(_other_leg(x), x)), "The inverse of `Cos`.")
+Atan = applying("Atan", fractional(lambda x: ir.atan2(x, full_like(x, 1))), "The inverse of `Tan`.")
+Acosh = applying("Acosh", formula(_acosh), "The inverse of `Cosh`.")
+Sinh = applying("Sinh", formula(_sinh), "The hyperbolic sine.")
+Cosh = applying("Cosh", formula(lambda x: _from_half_exponential(x, 1)), "The hyperbolic cosine.")
+Asinh = applying("Asinh", formula(_asinh), "The inverse of `Sinh`.")
+Atanh = applying("Atanh", formula(lambda x: (ir.log1p(x) - ir.log1p(-x)) * 0.5), "The inverse of `Tanh`.")
+Erf = applying("Erf", fractional(ir.erf), "The error function.")
+Erfc = applying("Erfc", formula(_erfc), "1 − erf(x), accurate for large x.")
+Complex = applying("Complex", lambda real, imag: ir.complex_(*as_floats(real, imag)), "real + imag·i")
+Real = applying("Real", arithmetic.real, "The real part.")
+Imag = applying("Imag", arithmetic.imag, "The imaginary part.")
+Conj = applying("Conj", _on_value(ir.conjugate), "The complex conjugate.")
 
-Equal = applying("Equal", arithmetic.equal)
-NotEqual = applying("NotEqual", arithmetic.not_equal)
-Less = applying("Less", arithmetic.less)
-LessEqual = applying("LessEqual", arithmetic.less_equal)
-Greater = applying("Greater", arithmetic.greater)
-GreaterEqual = applying("GreaterEqual", arithmetic.greater_equal)
-IsNan = applying("IsNan", _on_value(lambda x: ir.ne(x, x)))
-IsInf = applying("IsInf", _on_value(lambda x: ir.eq(x, x) & ~_is_finite(x)))
-IsFinite = applying("IsFinite", _on_value(_is_finite))
-LogicalAnd = applying("LogicalAnd", _logical(ir.and_))
-LogicalOr = applying("LogicalOr", _logical(ir.or_))
-LogicalNot = applying("LogicalNot", lambda x: ~value_of(x, dtypes.bool_))
-BitwiseAnd = applying("BitwiseAnd", arithmetic.bitwise_and)
-BitwiseOr = applying("BitwiseOr", arithmetic.bitwise_or)
-BitwiseXor = applying("BitwiseXor", arithmetic.bitwise_xor)
+Equal = applying("Equal", arithmetic.equal, "x == y")
+NotEqual = applying("NotEqual", arithmetic.not_equal, "x != y")
+Less = applying("Less", arithmetic.less, "x < y")
+LessEqual = applying("LessEqual", arithmetic.less_equal, "x <= y")
+Greater = applying("Greater", arithmetic.greater, "x > y")
+GreaterEqual = applying("GreaterEqual", arithmetic.greater_equal, "x >= y")
+IsNan = applying("IsNan", _on_value(lambda x: ir.ne(x, x)), "Whether each element is NaN.")
+IsInf = applying(
+    "IsInf", _on_value(lambda x: ir.eq(x, x) & ~_is_finite(x)), "Whether each element is infinite."
+)
+IsFinite = applying("IsFinite", _on_value(_is_finite), "Whether each element is neither NaN nor infinite.")
+FloatStatus = applying(
+    "FloatStatus", _float_status, "float32[1]: 1 if any element is NaN or infinite, else 0."
+)
+LogicalAnd = applying("LogicalAnd", _logical(ir.and_), "Whether both x and y are true.")
+LogicalOr = applying("LogicalOr", _logical(ir.or_), "Whether x or y is true.")
+LogicalXor = applying("LogicalXor", _logical(ir.xor), "Whether just one of x and y is true.")
+LogicalNot = applying("LogicalNot", lambda x: ~value_of(x, dtypes.bool_), "Whether x is false.")
+BitwiseAnd = applying("BitwiseAnd", arithmetic.bitwise_and, "x & y")
+BitwiseOr = applying("BitwiseOr", arithmetic.bitwise_or, "x | y")
+BitwiseXor = applying("BitwiseXor", arithmetic.bitwise_xor, "x ^ y")
+Invert = applying("Invert", _on_value(ir.not_), "~x")
 
-Select = applying("Select", arithmetic.where)
-Identity = applying("Identity", lambda x: value_of(x))
+MaskedFill = applying("MaskedFill", _masked_fill, "(x, mask, value): `value` where the mask is true, else x.")
+Select = applying("Select", arithmetic.where, "(condition, x, y): x where the condition is true, else y.")
+Identity = applying("Identity", lambda x: value_of(x), "A copy of x.")
 
 
 class Cast(_WithoutAttributes):
@@ -149,3 +239,27 @@ class Cast(_WithoutAttributes):
 
     def _apply(self, x: Any, dtype: Any) -> Value:
         return value_of(x, to_dtype(dtype))
+
+
+class IsClose(Primitive):
+    """Whether |x − y| ≤ atol + rtol·|y|. An infinity is close only to itself."""
+
+    def __init__(self, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> None:
+        self.rtol, self.atol = to_float(rtol, "rtol"), to_float(atol, "atol")
+        self.equal_nan = to_flag(equal_nan, "equal_nan")
+
+    def _apply(self, x: Any, y: Any) -> Value:
+        x, y = as_floats(x, y)
+        is_near = arithmetic.absolute(x - y) <= arithmetic.absolute(y) * self.rtol + self.atol
+        close = ir.eq(x, y) | (is_near & _is_finite(y))
+        return close | (ir.ne(x, x) & ir.ne(y, y)) if self.equal_nan else close
+
+
+class ApproximateEqual(Primitive):
+    """Whether |x − y| < tolerance."""
+
+    def __init__(self, tolerance: float = 1e-5) -> None:
+        self.tolerance = to_float(tolerance, "tolerance")
+
+    def _apply(self, x: Any, y: Any) -> Value:
+        return arithmetic.absolute(ir.sub(*as_floats(x, y))) < self.tolerance

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from graphcell.ir import dtypes
@@ -13,13 +15,19 @@ from graphcell.ir.primitives.sources import zeros
 from graphcell.ir.primitives.views import reshaped
 from graphcell.ir.types import Shape
 from graphcell.ir.values import Value
-from graphcell.tensor import arithmetic, shaping
+from graphcell.tensor import arithmetic, indexing, reducing, shaping
 from graphcell.tensor.arguments import to_axis, to_int, to_shape
 from graphcell.tensor.box import Box
-from graphcell.tensor.operands import value_of
+from graphcell.tensor.operands import common_shape, stretched, value_of
 from graphcell.tensor.operators.elementwise import applying
 from graphcell.tensor.positions import along_axis, integers, one_hot, positions, require_within
 from graphcell.tensor.primitive import Primitive
+
+__all__ = [
+    "EmbeddingLookup", "Gather", "GatherD", "GatherNd", "GatherV2", "MaskedSelect", "NonZero", "OneHot",
+    "ScatterNd", "SparseGatherV2", "Unique", "UnsortedSegmentMax", "UnsortedSegmentMin",
+    "UnsortedSegmentSum",
+]  # fmt: skip
 
 
 def coordinates(indices: Any, shape: Shape) -> list[Value]:
@@ -60,23 +68,79 @@ def _scatter_nd(indices: Any, updates: Any, shape: Any) -> Value:
     return scatter_add(zeros(updates.type.with_shape(shape)), updates, *coordinates(indices, shape), axis=0)
 
 
-def _unsorted_segment_sum(x: Any, segment_ids: Any, num_segments: Any) -> Value:
+def _segments(x: Any, segment_ids: Any, num_segments: Any) -> tuple[Value, Value, int]:
     x, ids, count = value_of(x), integers(segment_ids), to_int(num_segments, "num_segments", minimum=0)
     if ids.shape != x.shape[: ids.ndim]:
         raise ValueError("needs segment ids with the shape of the input's leading axes")
     require_within(ids, -(2**63), count, f"{count} segments")
+    return x, ids, count
+
+
+def _unsorted_segment_sum(x: Any, segment_ids: Any, num_segments: Any) -> Value:
+    x, ids, count = _segments(x, segment_ids, num_segments)
     empty = zeros(x.type.with_shape((count, *x.shape[ids.ndim :])))
     return scatter_add(empty, x, cast(ids, dtypes.int64), axis=0)
 
 
-Gather = applying("Gather", _gather)
-GatherV2 = applying("GatherV2", _gather)
-SparseGatherV2 = applying("SparseGatherV2", _gather)
-GatherNd = applying("GatherNd", _gather_nd)
-GatherD = applying("GatherD", _gather_d)
-EmbeddingLookup = applying("EmbeddingLookup", _embedding_lookup)
-ScatterNd = applying("ScatterNd", _scatter_nd)
-UnsortedSegmentSum = applying("UnsortedSegmentSum", _unsorted_segment_sum)
+def _segment_extreme(reduce: reducing.Reduction, of_nothing: str) -> Callable[..., Value]:
+    def function(x: Any, segment_ids: Any, num_segments: Any) -> Value:
+        x, ids, count = _segments(x, segment_ids, num_segments)
+        limits = (ml_dtypes.finfo if x.dtype.is_inexact else np.iinfo)(x.dtype.numpy)
+        belongs = one_hot(ids, count, axis=0)
+        belongs = reshaped(belongs, belongs.shape + (1,) * (x.ndim - ids.ndim))
+        empty = value_of(np.array(getattr(limits, of_nothing), x.dtype.numpy))
+        members = arithmetic.where(belongs, x, empty)
+        return reduce(members, range(1, 1 + ids.ndim)) if ids.ndim else members
+
+    return function
+
+
+def _masked_select(x: Any, mask: Any) -> Value:
+    x, mask = value_of(x), value_of(mask)
+    if mask.dtype is not dtypes.bool_:
+        raise TypeError(f"the mask must be bool, not {mask.dtype.name}")
+    shape = common_shape([x.shape, mask.shape])
+    return indexing.read(stretched(x, shape), (Box._wrap(stretched(mask, shape)),))
+
+
+def _non_zero(x: Any) -> Value:
+    return value_of(np.argwhere(Box._wrap(value_of(x))._contents(differentiable=False)), dtypes.int64)
+
+
+MaskedSelect = applying(
+    "MaskedSelect", _masked_select, "(x, mask): the chosen elements, as a vector. By fallback."
+)
+NonZero = applying(
+    "NonZero", _non_zero, "The coordinates of each element that is not 0, as rows. By fallback."
+)
+UnsortedSegmentMax = applying(
+    "UnsortedSegmentMax",
+    _segment_extreme(reducing.largest, "min"),
+    "Like `UnsortedSegmentSum`. An empty segment gives the dtype's lowest value.",
+)
+UnsortedSegmentMin = applying(
+    "UnsortedSegmentMin",
+    _segment_extreme(reducing.smallest, "max"),
+    "Like `UnsortedSegmentSum`. An empty segment gives the dtype's highest value.",
+)
+Gather = applying("Gather", _gather, "(params, indices, axis): NumPy's take.")
+GatherV2 = applying("GatherV2", _gather, "The same as `Gather`.")
+SparseGatherV2 = applying("SparseGatherV2", _gather, "The same as `Gather`.")
+GatherNd = applying("GatherNd", _gather_nd, "(x, indices): the last axis of `indices` holds coordinates.")
+GatherD = applying("GatherD", _gather_d, "(x, dim, index): NumPy's take_along_axis.")
+EmbeddingLookup = applying(
+    "EmbeddingLookup",
+    _embedding_lookup,
+    "(params, indices, offset): the rows indices − offset, or zeros for those outside.",
+)
+ScatterNd = applying(
+    "ScatterNd", _scatter_nd, "(indices, updates, shape): zeros, plus the updates at the coordinates."
+)
+UnsortedSegmentSum = applying(
+    "UnsortedSegmentSum",
+    _unsorted_segment_sum,
+    "(x, ids, num_segments): the sum of the rows with each id. Negative ids are dropped.",
+)
 
 
 class OneHot(Primitive):

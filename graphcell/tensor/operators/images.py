@@ -1,4 +1,4 @@
-"""Resizing, and the layout and padding rules that pooling and convolution share."""
+"""The layout and padding rules that pooling, resizing and convolution share."""
 
 from __future__ import annotations
 
@@ -49,37 +49,3 @@ def same_padding(image: Shape, window: Sequence[int], strides: Pair) -> tuple[Pa
         for size, reach, stride in zip(image[2:], window, strides)
     )
     return (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
-
-
-class _Resize(Primitive):
-    def __init__(self, size: Any, align_corners: bool = False) -> None:
-        self.size, self.align_corners = to_pair(size, "size"), to_flag(align_corners, "align_corners")
-
-    def _apply(self, x: Any) -> Value:
-        image = channels_first(x, "NCHW")
-        for axis, new in zip((2, 3), self.size):
-            old, ends = image.shape[axis], int(self.align_corners and new > 1)
-            if not old:
-                raise ValueError("cannot resize an image with no pixels")
-            image = self._resampled(image, axis, np.arange(new) * (old - ends) / (new - ends))
-        return image
-
-    def _resampled(self, x: Value, axis: int, sources: NDArray) -> Value:
-        raise NotImplementedError
-
-
-def _lines(x: Value, axis: int, sources: NDArray) -> Value:
-    return gather(x, value_of(np.minimum(sources, x.shape[axis] - 1).astype(np.int64)), axis=axis)
-
-
-class ResizeNearestNeighbor(_Resize):
-    def _resampled(self, x: Value, axis: int, sources: NDArray) -> Value:
-        return _lines(x, axis, sources + 0.5 * self.align_corners)
-
-
-class ResizeBilinear(_Resize):
-    def _resampled(self, x: Value, axis: int, sources: NDArray) -> Value:
-        (x,) = arithmetic.as_floats(x)
-        before, after = _lines(x, axis, sources), _lines(x, axis, sources + 1)
-        weight = reshaped(value_of(sources % 1, x.dtype), (len(sources), 1)[: 4 - axis])
-        return before + arithmetic.multiply(after - before, weight)

@@ -13,8 +13,15 @@ from graphcell.tensor import arithmetic, reducing
 from graphcell.tensor.arguments import to_choice, to_flag, to_float
 from graphcell.tensor.operands import fitted, value_of
 from graphcell.tensor.operators.activations import softplus_parts
+from graphcell.tensor.operators.elementwise import applying
 from graphcell.tensor.positions import integers, one_hot, require_within
 from graphcell.tensor.primitive import Primitive
+
+__all__ = [
+    "BCEWithLogitsLoss", "BinaryCrossEntropy", "KLDivLoss", "L2Loss", "NLLLoss",
+    "SigmoidCrossEntropyWithLogits", "SmoothL1Loss", "SoftmaxCrossEntropyWithLogits",
+    "SparseSoftmaxCrossEntropyWithLogits",
+]  # fmt: skip
 
 
 def _paired(prediction: Any, target: Any) -> list[Value]:
@@ -60,6 +67,8 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
 
 
 class SigmoidCrossEntropyWithLogits(Primitive):
+    """(logits, labels): the cross entropy of each sigmoid(logit), without overflow."""
+
     def _apply(self, logits: Any, labels: Any) -> Value:
         logits, labels = _paired(logits, labels)
         linear, curved = softplus_parts(logits)
@@ -67,6 +76,8 @@ class SigmoidCrossEntropyWithLogits(Primitive):
 
 
 class SmoothL1Loss(Primitive):
+    """(logits, labels): d² / (2·beta) for a distance d below `beta`, else d − beta / 2."""
+
     def __init__(self, beta: float = 1.0) -> None:
         self.beta = to_float(beta, "beta")
         if not self.beta > 0:
@@ -78,20 +89,81 @@ class SmoothL1Loss(Primitive):
         return ir.select(size < self.beta, gap * gap * (0.5 / self.beta), size - 0.5 * self.beta)
 
 
-class BinaryCrossEntropy(Primitive):
-    _FLOOR = 1e-12  # added under each logarithm, so that probabilities of 0 and 1 have a finite loss
-
+class _Reduced(Primitive):
     def __init__(self, reduction: str = "mean") -> None:
         self.reduction = to_choice(reduction, "reduction", "none", "mean", "sum")
+
+    def _reduced(self, losses: Value, weight: Any = None) -> Value:
+        if weight is not None:
+            losses = losses * fitted(weight, losses.type)
+        if self.reduction == "none":
+            return losses
+        return (reducing.mean if self.reduction == "mean" else reducing.total)(losses, None)
+
+
+class BinaryCrossEntropy(_Reduced):
+    """(probabilities, labels, weight): the cross entropy."""
+
+    _FLOOR = 1e-12  # added under each logarithm, so that probabilities of 0 and 1 have a finite loss
 
     def _apply(self, logits: Any, labels: Any, weight: Any = None) -> Value:
         return arithmetic.formula(self._loss)(*_paired(logits, labels), weight)
 
     def _loss(self, p: Value, labels: Value, weight: Any) -> Value:
         y = ir.cast(labels, p.dtype)
-        loss = -(y * ir.log(p + self._FLOOR) + (1 - y) * ir.log(1 - p + self._FLOOR))
-        if weight is not None:
-            loss = loss * fitted(weight, loss.type)
-        if self.reduction == "none":
-            return loss
-        return (reducing.mean if self.reduction == "mean" else reducing.total)(loss, None)
+        return self._reduced(-(y * ir.log(p + self._FLOOR) + (1 - y) * ir.log(1 - p + self._FLOOR)), weight)
+
+
+class BCEWithLogitsLoss(_Reduced):
+    """(logits, labels, weight, pos_weight): the cross entropy of sigmoid(logits), without overflow."""
+
+    def _apply(self, logits: Any, labels: Any, weight: Any = None, pos_weight: Any = None) -> Value:
+        logits, labels = _paired(logits, labels)
+        losses = SigmoidCrossEntropyWithLogits()._apply(logits, labels)
+        if pos_weight is not None:
+            losses = losses + (fitted(pos_weight, logits.type) - 1) * labels * ir.add(
+                *softplus_parts(-logits)
+            )
+        return self._reduced(losses, weight)
+
+
+class KLDivLoss(_Reduced):
+    """(log-probabilities, probabilities): target·(log(target) − input), which is 0 where the target is."""
+
+    def _apply(self, logits: Any, labels: Any) -> Value:
+        log_p, target = _paired(logits, labels)
+        counts = ~(target <= 0)
+        safe = ir.select(counts, target, full_like(target, 1))
+        return self._reduced(ir.masked(counts, safe * (ir.log(safe) - ir.masked(counts, log_p))))
+
+
+def _score_of_label(scores: Any, labels: Any) -> Value:
+    scores, labels = value_of(scores), integers(labels)
+    if scores.ndim < 2 or labels.shape != scores.shape[:1] + scores.shape[2:]:
+        raise ValueError("needs logits of shape (N, C, ...) and class ids of shape (N, ...)")
+    require_within(labels, 0, scores.shape[1], f"the labels of {scores.shape[1]} classes")
+    # A mask fuses with the softmax on both passes, where a gather's gradient would be a scatter.
+    return reduce_sum(ir.masked(one_hot(labels, scores.shape[1], axis=1), scores), axes=(1,))
+
+
+class ScoreOfLabel(Primitive):
+    """scores[n, labels[n, ...], ...]. Unlike an index, a label cannot count from the end."""
+
+    _apply = staticmethod(_score_of_label)
+
+
+class NLLLoss(_Reduced):
+    """(log-probabilities (N, C), labels (N,), weight (C,)): the loss, and the sum of the labels' weights."""
+
+    def _apply(self, logits: Any, labels: Any, weight: Any) -> tuple[Value, Value]:
+        log_p, labels = value_of(logits), integers(labels)
+        if log_p.ndim != 2:
+            raise ValueError("needs log-probabilities of shape (samples, classes)")
+        shares = _score_of_label(fitted(weight, log_p.type), labels)
+        losses, total = -_score_of_label(log_p, labels) * shares, reducing.total(shares, None)
+        return (
+            reducing.total(losses, None) / total if self.reduction == "mean" else self._reduced(losses)
+        ), total
+
+
+L2Loss = applying("L2Loss", arithmetic.formula(lambda x: reducing.total(x * x, None) * 0.5), "Σx² / 2")

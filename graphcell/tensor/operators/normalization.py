@@ -5,16 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from graphcell.ir import dtypes
-from graphcell.ir.primitives.composites import moments, normalize
+from graphcell.ir.primitives.composites import moments, normalize, pad_last
 from graphcell.ir.primitives.elementwise import cast, sqrt, stop_gradient
 from graphcell.ir.primitives.reductions import reduce_sum
-from graphcell.ir.primitives.views import reshaped, spread
+from graphcell.ir.primitives.views import reshaped, spread, windows
 from graphcell.ir.values import Value
-from graphcell.tensor import arithmetic
+from graphcell.tensor import arithmetic, shaping
 from graphcell.tensor.arguments import to_axes, to_axis, to_choice, to_flag, to_float, to_fraction, to_int
 from graphcell.tensor.operands import common_dtype, fitted, value_of
+from graphcell.tensor.operators.images import channels_first
 from graphcell.tensor.operators.updates import writable
 from graphcell.tensor.primitive import Primitive
+
+__all__ = ["BatchNorm", "BiasAdd", "L2Normalize", "LRN", "LayerNorm"]
 
 
 def _other_axes(x: Value, data_format: str, *per_channel: Value) -> tuple[int, ...]:
@@ -34,6 +37,8 @@ def _widened(x: Value) -> Value:
 
 
 class BiasAdd(Primitive):
+    """(x, bias): adds one number to each channel."""
+
     def __init__(self, data_format: str = "NCHW") -> None:
         self.data_format = to_choice(data_format, "data_format", "NCHW", "NHWC", "NCDHW")
 
@@ -103,6 +108,8 @@ class LayerNorm(Primitive):
 
 
 class L2Normalize(Primitive):
+    """x / √max(Σx², epsilon) along `axis`."""
+
     def __init__(self, axis: Any = 0, epsilon: float = 1e-4) -> None:
         self.axis, self.epsilon = axis, to_float(epsilon, "epsilon")
 
@@ -111,3 +118,31 @@ class L2Normalize(Primitive):
         wide, axes = _widened(x), to_axes(self.axis, x.ndim)
         norm = sqrt(arithmetic.maximum(reduce_sum(wide * wide, axes=axes), self.epsilon))
         return cast(wide / spread(norm, axes, x.shape), x.dtype)
+
+
+class LRN(Primitive):
+    """x / (bias + alpha·Σx²)^beta, where the sum is over the channels within `depth_radius` of each."""
+
+    def __init__(
+        self,
+        depth_radius: int = 5,
+        bias: float = 1.0,
+        alpha: float = 1.0,
+        beta: float = 0.5,
+        norm_region: str = "ACROSS_CHANNELS",
+    ) -> None:
+        to_choice(norm_region, "norm_region", "ACROSS_CHANNELS")
+        self.depth_radius = to_int(depth_radius, "depth_radius", minimum=0)
+        self.bias, self.alpha, self.beta = (
+            to_float(bias, "bias"),
+            to_float(alpha, "alpha"),
+            to_float(beta, "beta"),
+        )
+
+    def _apply(self, x: Any) -> Value:
+        x = channels_first(x, "NCHW")
+        wide, radius = _widened(x), self.depth_radius
+        squares = pad_last(shaping.swap_axes(wide * wide, 1, 3), ((radius, radius),), 0)
+        sums = reduce_sum(windows(squares, window=(2 * radius + 1,), strides=(1,)), axes=(4,))
+        scale = arithmetic.power(shaping.swap_axes(sums, 1, 3) * self.alpha + self.bias, -self.beta)
+        return cast(wide * scale, x.dtype)

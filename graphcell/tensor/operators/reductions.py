@@ -18,8 +18,14 @@ from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic, reducing, shaping
 from graphcell.tensor.arguments import to_axis, to_dtype, to_flag, to_int
 from graphcell.tensor.operands import value_of
-from graphcell.tensor.positions import along_axis, one_hot
+from graphcell.tensor.positions import along_axis, integers, one_hot
 from graphcell.tensor.primitive import Primitive
+
+__all__ = [
+    "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "CumProd", "CumSum", "EqualCount", "InTopK",
+    "LpNorm", "ReduceAll", "ReduceAny", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum",
+    "Sort", "TopK",
+]  # fmt: skip
 
 _MOST_PASSES = 16  # TopK sorts for a larger k
 
@@ -37,30 +43,44 @@ class _Reduce(Primitive):
 
 
 class ReduceSum(_Reduce):
+    """(x, axis): the sum over those axes, or over all for ()."""
+
     _reduce = staticmethod(reducing.total)
 
 
 class ReduceMean(_Reduce):
+    """(x, axis): the mean over those axes, or over all for ()."""
+
     _reduce = staticmethod(reducing.mean)
 
 
 class ReduceProd(_Reduce):
+    """(x, axis): the product over those axes, or over all for ()."""
+
     _reduce = staticmethod(reducing.product)
 
 
 class ReduceMax(_Reduce):
+    """(x, axis): the maximum over those axes, or over all for ()."""
+
     _reduce = staticmethod(reducing.largest)
 
 
 class ReduceMin(_Reduce):
+    """(x, axis): the minimum over those axes, or over all for ()."""
+
     _reduce = staticmethod(reducing.smallest)
 
 
 class ReduceAll(_Reduce):
+    """(x, axis): whether every element is true, over those axes or over all for ()."""
+
     _reduce = staticmethod(reducing.all_)
 
 
 class ReduceAny(_Reduce):
+    """(x, axis): whether any element is true, over those axes or over all for ()."""
+
     _reduce = staticmethod(reducing.any_)
 
 
@@ -77,10 +97,14 @@ class _Position(Primitive):
 
 
 class Argmax(_Position):
+    """The position of the first maximum along `axis`."""
+
     _find = staticmethod(reducing.argmax)
 
 
 class Argmin(_Position):
+    """The position of the first minimum along `axis`."""
+
     _find = staticmethod(reducing.argmin)
 
 
@@ -100,10 +124,14 @@ class _PositionWithValue(Primitive):
 
 
 class ArgMaxWithValue(_PositionWithValue):
+    """(int32 position, value) of the first maximum along `axis`."""
+
     _find = staticmethod(reducing.argmax)
 
 
 class ArgMinWithValue(_PositionWithValue):
+    """(int32 position, value) of the first minimum along `axis`."""
+
     _find = staticmethod(reducing.argmin)
 
 
@@ -160,20 +188,79 @@ class Sort(Primitive):
         return along_axis(x, found, axis), cast(found, dtypes.int32)
 
 
-class CumSum(Primitive):
+class _Running(Primitive):
     def __init__(self, exclusive: bool = False, reverse: bool = False) -> None:
         self.exclusive, self.reverse = to_flag(exclusive, "exclusive"), to_flag(reverse, "reverse")
+
+    def _delayed(self, x: Value, axis: int, steps: int, first: int) -> Value:
+        """`x` moved on by `steps` in the direction of the run, with `first` coming in."""
+        if not steps or not x.type.size:
+            return x
+        start = steps * self.reverse
+        kept = slice_axis(x, axis, start, x.shape[axis] - steps + start)
+        starts = tuple(steps - start if other == axis else 0 for other in range(x.ndim))
+        return pad(kept, starts=starts, steps=(1,) * x.ndim, shape=x.shape, value=first)
+
+
+class CumSum(_Running):
+    """(x, axis): running sums. With `exclusive`, each leaves out its own element."""
 
     def _apply(self, x: Any, axis: Any) -> Value:
         x = value_of(x)
         axis = to_axis(axis, x.ndim)
-        sums = reducing.running_sum(x, axis, self.reverse)
-        if not self.exclusive or not x.type.size:
-            return sums
-        # Shifted by one, because subtracting x would lose small terms and turn infinities into NaN.
-        kept = slice_axis(sums, axis, int(self.reverse), x.shape[axis] - 1 + self.reverse)
-        starts = tuple(int(other == axis and not self.reverse) for other in range(x.ndim))
-        return pad(kept, starts=starts, steps=(1,) * x.ndim, shape=x.shape, value=0)
+        # Shifted, because subtracting x would lose small terms and turn infinities into NaN.
+        return self._delayed(reducing.running_sum(x, axis, self.reverse), axis, int(self.exclusive), 0)
+
+
+class CumProd(_Running):
+    """(x, axis): running products. With `exclusive`, each leaves out its own element."""
+
+    def _apply(self, x: Any, axis: Any) -> Value:
+        x = value_of(x)
+        axis = to_axis(axis, x.ndim)
+        products = cast(x, dtypes.int32 if x.dtype is dtypes.bool_ else dtypes.accumulator(x.dtype))
+        for doublings in range(max(x.shape[axis] - 1, 0).bit_length()):
+            products = products * self._delayed(products, axis, 2**doublings, 1)
+        products = self._delayed(products, axis, int(self.exclusive), 1)
+        return cast(products, x.dtype) if x.dtype.is_inexact else products
+
+
+class InTopK(Primitive):
+    """(scores, targets): whether each row's target has one of its k highest scores. Ties count."""
+
+    def __init__(self, k: int) -> None:
+        self.k = to_int(k, "k")
+
+    def _apply(self, scores: Any, targets: Any) -> Value:
+        scores, targets = value_of(scores), integers(targets)
+        if scores.ndim != 2 or targets.shape != scores.shape[:1]:
+            raise ValueError("needs scores of shape (samples, classes), and a target for each sample")
+        is_target = one_hot(targets, scores.shape[1], axis=1)
+        own = along_axis(scores, reshaped(cast(targets, dtypes.int64), (*targets.shape, 1)), 1)
+        ahead = reducing.total(arithmetic.greater(scores, own), 1)
+        return (ahead < self.k) & reducing.any_(is_target & eq(scores, scores), 1)
+
+
+class LpNorm(Primitive):
+    """The p-norm over `axis`. Its gradient at 0 is 0."""
+
+    def __init__(self, axis: Any, p: float = 2, keep_dims: bool = False) -> None:
+        self.axis, self.p, self.keep_dims = axis, to_float(p, "p"), to_flag(keep_dims, "keep_dims")
+
+    def _apply(self, x: Any) -> Value:
+        return arithmetic.formula(self._of_sizes)(arithmetic.absolute(x))
+
+    def _of_sizes(self, sizes: Value) -> Value:
+        if math.isinf(self.p):
+            return (reducing.largest if self.p > 0 else reducing.smallest)(sizes, self.axis, self.keep_dims)
+        terms = arithmetic.power(sizes, self.p) if self.p else cast(sizes > 0, sizes.dtype)
+        total = reducing.total(terms, self.axis, self.keep_dims)
+        if self.p in (0, 1):
+            return total
+        is_nonzero = ne(total, full_like(total, 0))
+        safe = select(is_nonzero, total, full_like(total, 1))
+        root = arithmetic.sqrt(safe) if self.p == 2 else arithmetic.power(safe, 1 / self.p)
+        return select(is_nonzero, root, full_like(total, 0 if self.p > 0 else math.inf))
 
 
 class EqualCount(Primitive):

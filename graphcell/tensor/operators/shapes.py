@@ -9,10 +9,16 @@ from graphcell.ir.primitives.composites import pad_last
 from graphcell.ir.primitives.views import reverse
 from graphcell.ir.values import Value
 from graphcell.tensor import indexing, shaping
-from graphcell.tensor.arguments import to_axes, to_axis, to_int, to_ints
+from graphcell.tensor.arguments import to_axes, to_axis, to_dtype, to_int, to_ints
 from graphcell.tensor.operands import value_of
 from graphcell.tensor.operators.elementwise import applying
 from graphcell.tensor.primitive import Primitive
+
+__all__ = [
+    "BroadcastTo", "Concat", "DType", "DynamicShape", "ExpandDims", "Flatten", "IsSubClass", "Pack", "Pad",
+    "Rank", "Reshape", "ReverseV2", "SameTypeShape", "Shape", "Size", "Slice", "Split", "Squeeze", "Stack",
+    "StridedSlice", "TensorShape", "Tile", "Transpose", "Unpack", "Unstack",
+]  # fmt: skip
 
 
 def _flatten(x: Any) -> Value:
@@ -32,20 +38,52 @@ def _slice(x: Any, begin: Any, size: Any) -> Value:
     return indexing.read(x, tuple(map(slice, begin, ends)))
 
 
-Shape = applying("Shape", lambda x: value_of(x).shape)
-Rank = applying("Rank", lambda x: value_of(x).ndim)
-Size = applying("Size", lambda x: value_of(x).type.size)
-DType = applying("DType", lambda x: value_of(x).dtype)
-TensorShape = applying("TensorShape", lambda x: value_of(value_of(x).shape, dtypes.int64))
-Reshape = applying("Reshape", lambda x, shape: shaping.reshape(value_of(x), shape))
-Transpose = applying("Transpose", lambda x, perm: shaping.transpose(value_of(x), perm))
-ExpandDims = applying("ExpandDims", lambda x, axis: shaping.expand_dims(value_of(x), axis))
-Tile = applying("Tile", lambda x, multiples: shaping.tile(value_of(x), multiples))
-Flatten = applying("Flatten", _flatten)
-Slice = applying("Slice", _slice)
+def _is_subclass(sub_type: Any, type_: Any) -> bool:
+    family = type_ if isinstance(type_, tuple) else (type_,)
+    return to_dtype(sub_type) in map(to_dtype, family)
+
+
+def _same_type_shape(x: Any, y: Any) -> Value:
+    x, y = value_of(x), value_of(y)
+    if x.dtype is not y.dtype:
+        raise TypeError("needs tensors of one dtype")
+    if x.shape != y.shape:
+        raise ValueError("needs tensors of one shape")
+    return x
+
+
+IsSubClass = applying(
+    "IsSubClass", _is_subclass, "Whether a dtype is another, or in a family like `float_type`."
+)
+SameTypeShape = applying("SameTypeShape", _same_type_shape, "(x, y): x, if y has its dtype and shape.")
+Shape = applying("Shape", lambda x: value_of(x).shape, "The shape, as a tuple.")
+Rank = applying("Rank", lambda x: value_of(x).ndim, "The number of dimensions.")
+Size = applying("Size", lambda x: value_of(x).type.size, "The number of elements.")
+DType = applying("DType", lambda x: value_of(x).dtype, "The dtype.")
+TensorShape = DynamicShape = applying(
+    "TensorShape", lambda x: value_of(value_of(x).shape, dtypes.int64), "The shape, as a tensor."
+)
+Reshape = applying(
+    "Reshape", lambda x, shape: shaping.reshape(value_of(x), shape), "(x, shape): one size may be -1."
+)
+Transpose = applying(
+    "Transpose",
+    lambda x, perm: shaping.transpose(value_of(x), perm),
+    "(x, perm): axis i of the result is axis perm[i] of x.",
+)
+ExpandDims = applying(
+    "ExpandDims", lambda x, axis: shaping.expand_dims(value_of(x), axis), "(x, axis): a new axis of size 1."
+)
+Tile = applying(
+    "Tile", lambda x, multiples: shaping.tile(value_of(x), multiples), "(x, multiples): NumPy's tile."
+)
+Flatten = applying("Flatten", _flatten, "Joins all axes but the first into one.")
+Slice = applying("Slice", _slice, "(x, begin, size): a size of -1 goes to the end.")
 
 
 class Squeeze(Primitive):
+    """Drops the axes of size 1 that `axis` names, or all of them for ()."""
+
     def __init__(self, axis: Any = ()) -> None:
         self.axis = to_ints(axis, "axis")
 
@@ -54,6 +92,8 @@ class Squeeze(Primitive):
 
 
 class ReverseV2(Primitive):
+    """Reverses the order along each `axis`."""
+
     def __init__(self, axis: Any) -> None:
         self.axis = to_ints(axis, "axis")
 
@@ -63,6 +103,8 @@ class ReverseV2(Primitive):
 
 
 class BroadcastTo(Primitive):
+    """Repeats x to fill `shape`, in which -1 keeps a size."""
+
     def __init__(self, shape: Any) -> None:
         self.shape = to_ints(shape, "each size in a shape", minimum=-1)
 
@@ -76,21 +118,39 @@ class _AlongAxis(Primitive):
 
 
 class Concat(_AlongAxis):
+    """Joins a tuple of tensors along `axis`."""
+
     def _apply(self, tensors: Any) -> Value:
         return shaping.concat(shaping.values_of(tensors), self.axis)
 
 
 class Stack(_AlongAxis):
+    """Joins a tuple of tensors along a new `axis`."""
+
     def _apply(self, tensors: Any) -> Value:
         return shaping.stack(shaping.values_of(tensors), self.axis)
 
 
 class Unstack(_AlongAxis):
+    """A tuple of the slices along `axis`, without that axis."""
+
+    def __init__(self, axis: int = 0, num: int | None = None) -> None:
+        super().__init__(axis)
+        self.num = None if num is None else to_int(num, "num", minimum=0)
+
     def _apply(self, x: Any) -> tuple[Value, ...]:
-        return shaping.unstack(value_of(x), self.axis)
+        parts = shaping.unstack(value_of(x), self.axis)
+        if self.num not in (None, len(parts)):
+            raise ValueError(f"axis {self.axis} does not have num={self.num} elements")
+        return parts
+
+
+Pack, Unpack = Stack, Unstack
 
 
 class Split(Primitive):
+    """A tuple of `output_num` equal parts along `axis`."""
+
     def __init__(self, axis: int = 0, output_num: int = 1) -> None:
         self.axis, self.output_num = to_int(axis, "axis"), to_int(output_num, "output_num", minimum=1)
 

@@ -2,5 +2,7 @@
 
 from graphcell.tensor import operators as _operators
 from graphcell.tensor.operators import *  # noqa: F403
+from graphcell.transforms.custom import Custom, InsertGradientOf
 
-__all__ = [*_operators.__all__]
+__all__ = ["Custom", "InsertGradientOf"]
+__all__ += _operators.__all__

@@ -1,0 +1,34 @@
+"""The operators as functions: ready instances, and MindSpore 2's forms with attributes as arguments."""
+
+from graphcell.tensor.functional import (
+    activations,
+    convolutions,
+    creation,
+    elementwise,
+    images,
+    losses,
+    networks,
+    products,
+    reductions,
+    sampling,
+    selection,
+    shapes,
+)
+from graphcell.tensor.functional.activations import *  # noqa: F403
+from graphcell.tensor.functional.convolutions import *  # noqa: F403
+from graphcell.tensor.functional.creation import *  # noqa: F403
+from graphcell.tensor.functional.elementwise import *  # noqa: F403
+from graphcell.tensor.functional.images import *  # noqa: F403
+from graphcell.tensor.functional.losses import *  # noqa: F403
+from graphcell.tensor.functional.networks import *  # noqa: F403
+from graphcell.tensor.functional.products import *  # noqa: F403
+from graphcell.tensor.functional.reductions import *  # noqa: F403
+from graphcell.tensor.functional.sampling import *  # noqa: F403
+from graphcell.tensor.functional.selection import *  # noqa: F403
+from graphcell.tensor.functional.shapes import *  # noqa: F403
+
+__all__ = [
+    *activations.__all__, *convolutions.__all__, *creation.__all__, *elementwise.__all__, *images.__all__,
+    *losses.__all__, *networks.__all__, *products.__all__, *reductions.__all__, *sampling.__all__,
+    *selection.__all__, *shapes.__all__,
+]  # fmt: skip
