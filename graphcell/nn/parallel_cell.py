@@ -12,13 +12,13 @@ from graphcell.ir.origin import calling_line
 from graphcell.ir.primitives.operators import recording, recording_operators
 from graphcell.parallel.job import current_job, require_matching_context
 from graphcell.tensor.boundary import Boundary
-from graphcell.tensor.rank_sums import broadcast_parameters, was_broadcast
+from graphcell.tensor.random import _global_stream
 from graphcell.transforms import parameter_slices
-from graphcell.transforms.distribution import whole_batch
+from graphcell.transforms.distribution import agree_on, whole_batch
 from graphcell.transforms.executor import _cell_graph_executor, require_supported_context
 
 _warned_at = [-1]  # the version of the context
-_called: weakref.WeakValueDictionary[int, ParallelCell] = weakref.WeakValueDictionary()  # in a job
+_called: weakref.WeakValueDictionary[tuple[int, int], ParallelCell] = weakref.WeakValueDictionary()
 
 
 class ParallelCell:
@@ -83,20 +83,25 @@ class ParallelCell:
             return False
         return self._boundary is not None or any(cell._auto_parallel for _, cell in self.cells_and_names())
 
+    def _is_first_call_in_job(self) -> bool:
+        if current_job().size == 1 or _called.get((id(self), _settings.version)) is self:
+            return False
+        _called[id(self), _settings.version] = self
+        return True
+
     def _start_from_equal_weights(self) -> None:
         """Only a Cell that trains may communicate here: one rank alone may call any other."""
-        if current_job().size == 1 or id(self) in _called:
-            return
-        _called[id(self)] = self
         is_wanted = _parallel.parallel_mode == ParallelMode.DATA_PARALLEL or _parallel.parameter_broadcast
-        if is_wanted and any(hasattr(cell, "param_groups") for _, cell in self.cells_and_names()):
-            shared = [each for each in self.get_parameters() if not each.layerwise_parallel]
-            broadcast_parameters([each for each in shared if not was_broadcast(each)])
+        if is_wanted and self._is_first_call_in_job():
+            if any(hasattr(cell, "param_groups") for _, cell in self.cells_and_names()):
+                agree_on(each for each in self.get_parameters() if not each.layerwise_parallel)
 
     def _call_distributed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         require_supported_context()
         _warn_once()
         parameter_slices.restore(self)
+        if self._is_first_call_in_job():  # Python may read these, where the call falls back
+            agree_on([*self.get_parameters(), _global_stream])
         if self._boundary is None or self._auto_parallel:
             args, kwargs = whole_batch(args, kwargs)
         with recording_operators():

@@ -93,7 +93,7 @@ _joined: list[Job] = []
 
 
 def current_job() -> Job:
-    """The job of this process. Under `mpiexec` or `srun` the first call joins it, and waits for the others."""
+    """The job of this process. Under `mpiexec` or `srun`, the first call waits for all ranks to join."""
     if not _joined:
         size = announced_size(os.environ)
         is_member = size > 1 and os.environ.get(_MEMBER, str(os.getpid())) == str(os.getpid())
@@ -196,7 +196,7 @@ def _abort(mpi: Any, reason: str) -> NoReturn:
 
 
 def _leave(job: Job, mpi: Any, pid: int) -> None:
-    """A last barrier. A rank that still waits for this one gets it in place of what it expects, and raises."""
+    """A last barrier. A rank that waits for anything else from this one gets it instead, and raises."""
     if os.getpid() == pid and not mpi.Is_finalized():
         try:
             job.barrier(messages.FAREWELL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ from graphcell.ir.primitives.collectives import Axis, all_reduce, broadcast_from
 from graphcell.ir.primitives.elementwise import cast
 from graphcell.ir.primitives.operators import recording
 from graphcell.ir.primitives.views import concat, reshaped, slice_axis
-from graphcell.ir.values import Array, Value
+from graphcell.ir.values import Array, DeviceArray, LazyArray, NDArray, Value
 from graphcell.parallel.job import current_job
 from graphcell.tensor.operands import value_of
 from graphcell.tensor.tensor import Tensor
@@ -93,15 +94,40 @@ def reduce_gradients(
 
 
 def broadcast_parameters(parameters: Iterable[Tensor]) -> None:
-    """Give every rank the contents that rank 0 has."""
-    job = current_job()
-    for parameter in parameters if job.size > 1 else ():
-        with EAGER.active():
-            own = parameter._value
-            first = broadcast_from(Array(contents(own)), group=(Axis(1, job.size),), root=0)
-        if job.rank:
-            parameter._write(Array(contents(first), own.type))
-        _broadcast[id(parameter)] = parameter
+    """Give every rank the contents that rank 0 has. What an initializer has yet to fill stays unfilled."""
+    job, tensors = current_job(), list(parameters)
+    if job.size == 1 or not tensors:
+        return
+    job.barrier(f"a broadcast of {len(tensors)} Parameters")
+    recipes = job.broadcast([_recipe(tensor._value) for tensor in tensors])
+    for tensor, recipe in zip(tensors, recipes):
+        # The value itself changes, because a tape may be watching it.
+        value = tensor._value
+        assert isinstance(value, Array)
+        if recipe is not None and _recipe(value) is not None:
+            value.make = recipe  # type: ignore[attr-defined]
+        elif recipe is not None:
+            _overwrite(value, recipe())
+        else:
+            with EAGER.active():
+                first = broadcast_from(Array(value.data), group=(Axis(1, job.size),), root=0)
+            if job.rank:
+                _overwrite(value, contents(first))
+        _broadcast[id(tensor)] = tensor
+
+
+def _recipe(value: Value) -> Any:
+    """An initializer with its seed, which gives the same contents in any process."""
+    make = value.make if isinstance(value, LazyArray) else None
+    return make if isinstance(make, functools.partial) else None
+
+
+def _overwrite(value: Array, data: NDArray) -> None:
+    if isinstance(value, DeviceArray):
+        value.move_to_host(data)
+    else:
+        value.data[...] = data
+    value.stamp = 0
 
 
 def was_broadcast(parameter: Tensor) -> bool:

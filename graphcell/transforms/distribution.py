@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,7 @@ from graphcell.parallel.plans import Plan
 from graphcell.parallel.simulator import scatter
 from graphcell.parallel.slices import Slices, gathered, is_sliced, slices_of
 from graphcell.tensor.parameter import Parameter
-from graphcell.tensor.rank_sums import broadcast_parameters
+from graphcell.tensor.rank_sums import broadcast_parameters, was_broadcast
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms import simulation
 from graphcell.transforms.trees import map_tensors, tensors_in
@@ -80,16 +80,23 @@ def _agreed_program(plan: Plan) -> DeviceProgram:
     return plan._partition(job.rank)
 
 
+def agree_on(tensors: Iterable[Tensor]) -> None:
+    """A plan stands for one process. So weights start as those of rank 0, and random state follows it."""
+    broadcast_parameters(
+        tensor
+        for tensor in dict.fromkeys(tensors)
+        if not (is_sliced(tensor) or (isinstance(tensor, Parameter) and was_broadcast(tensor)))
+    )
+
+
 def _sharded(capture: Capture, program: DeviceProgram) -> Executable:
     updates, layouts = capture.updates, program.inputs
     written = set(updates.values())
     assert all(program.outputs[output] == layouts[input] for output, input in updates.items())
-    for position, (each, layout) in enumerate(zip(capture.inputs, layouts)):
-        is_state = isinstance(each.tensor, Parameter) or (position in written and not each.argument)
-        if is_state and not is_sliced(each.tensor):  # one by one: the whole model may not fit
-            broadcast_parameters([each.tensor])
-            _own_part(each.tensor._value, layout, keep=True)
-    kept = written | {k for k, each in enumerate(capture.inputs) if isinstance(each.tensor, Parameter)}
+    weights = {k for k, each in enumerate(capture.inputs) if isinstance(each.tensor, Parameter)}
+    state = [each.tensor for k, each in enumerate(capture.inputs) if k in written and not each.argument]
+    agree_on([*[capture.inputs[k].tensor for k in sorted(weights)], *state])
+    kept = written | weights
 
     def step(*parts: Value) -> list[Value]:
         results = zip(replay(program.graph, parts, _failing_together), program.outputs)
@@ -107,10 +114,8 @@ def _sharded(capture: Capture, program: DeviceProgram) -> Executable:
         parts = [_own_part(x, layout, k in kept) for k, (x, layout) in enumerate(zip(wholes, layouts))]
         results = native(*(parts if takes_values else [part.data for part in parts]))
         for k in written:
-            whole = wholes[k]
-            whole.stamp = 0
-            if whole.shared and parts[k] is not whole:
-                whole.data[...] = Slices(parts[k], layouts[k]).read(whole.type)
+            if wholes[k].shared and parts[k] is not wholes[k]:
+                wholes[k].data[...] = Slices(parts[k], layouts[k]).read(wholes[k].type)
         return results
 
     return replace(executable, run=run)

@@ -98,7 +98,7 @@ def share_counts(arguments: Any) -> list[tuple[int, ...]]:
         len(row) > len(shape) or min(row) < 1 or devices % math.prod(row) for row, shape in zip(rows, shapes)
     ):
         raise RuntimeError(
-            f"The dataset strategy {strategy} does not fit inputs of the shapes {shapes} on {devices} devices."
+            f"The dataset strategy {strategy} does not fit inputs of {shapes} on {devices} devices."
         )
     remaining = iter(rows)
     return [(*next(remaining), *[1] * x.ndim)[: x.ndim] if x.ndim else () for x in tensors]

@@ -130,7 +130,7 @@ def test_a_loop_reduces_a_weights_gradient_once_and_stacks_only_its_own_rows():
     assert [(each.operand.shape, each.repeats) for each in short.collectives if each.backward] == [
         ((8, 8), 1)
     ]
-    assert 100 * 4 * 8 * 4 <= long.peak_memory - short.peak_memory < 2 * 100 * 4 * 8 * 4
+    assert 2 * 100 * 4 * 8 * 4 <= long.peak_memory - short.peak_memory < 3 * 100 * 4 * 8 * 4
 
 
 def test_a_collective_in_a_loop_counts_once_for_each_trip():

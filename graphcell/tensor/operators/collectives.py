@@ -15,6 +15,11 @@ from graphcell.tensor.groups import GlobalComm, ranks_of, require_name
 from graphcell.tensor.operands import value_of
 from graphcell.tensor.primitive import Primitive
 
+__all__ = [
+    "AllGather", "AllReduce", "AlltoAll", "Broadcast", "NeighborExchange", "NeighborExchangeV2", "ReduceOp",
+    "ReduceScatter",
+]  # fmt: skip
+
 _WORLD = GlobalComm.WORLD_COMM_GROUP
 
 
