@@ -52,7 +52,20 @@ def adagrad(w, g, t, s):
     return 0.1 * g / np.sqrt(s["s"])
 
 
+def centered_rmsprop(w, g, t, s):
+    s["s"], s["g"] = 0.9 * s.get("s", 1) + 0.1 * g * g, 0.9 * s.get("g", 0) + 0.1 * g
+    return 0.1 * g / np.sqrt(s["s"] - s["g"] ** 2)
+
+
+def adamw(w, g, t, s):
+    m, v = averages(g, s)
+    return 0.1 * (m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 0.1) + 0.01 * w)
+
+
 RULES = {
+    "AdamW": (lambda p: nn.AdamW(p, 0.1, eps=0.1), adamw),
+    "RMSProp, centered": (lambda p: nn.RMSProp(p, centered=True), centered_rmsprop),
+    "Adagrad, fixed": (lambda p: nn.Adagrad(p, 4.0, 0.1, False), lambda w, g, t, s: 0.05 * g),
     "SGD": (nn.SGD, lambda w, g, t, s: 0.1 * g),
     "SGD, damped": (lambda p: nn.SGD(p, momentum=0.9, dampening=0.25), damped),
     "SGD, Nesterov": (lambda p: nn.SGD(p, momentum=0.9, nesterov=True), lambda *a: momentum(*a, True)),
@@ -136,6 +149,9 @@ SCHEDULES = {
     "polynomial": (lambda: nn.PolynomialDecayLR(0.5, 0.1, 2, 2.0), [0.5, 0.2, 0.1, 0.1]),
     "exponential": (lambda: nn.ExponentialDecayLR(0.8, 0.25, 2), [0.8, 0.4, 0.2, 0.1]),
     "stairs": (lambda: nn.ExponentialDecayLR(0.8, 0.25, 2, True), [0.8, 0.8, 0.2, 0.2]),
+    "natural": (lambda: nn.NaturalExpDecayLR(0.8, math.log(2), 2), [0.8, 0.4, 0.2]),
+    "inverse": (lambda: nn.InverseDecayLR(0.6, 2.0, 2, True), [0.6, 0.6, 0.2, 0.2, 0.12]),
+    "restarts": (lambda: nn.PolynomialDecayLR(0.5, 0.1, 2, 1.0, True), [0.5, 0.3, 0.1, 0.2, 0.1]),
     "piecewise": (lambda: nn.piecewise_constant_lr([1, 3], [0.5, 0.1]), [0.5, 0.1, 0.1]),
     "cosine list": (lambda: nn.cosine_decay_lr(0.1, 0.5, 7, 2, 2), [0.5, 0.5, 0.3, 0.3, 0.1, 0.1, 0.1]),
 }
@@ -148,6 +164,19 @@ def test_a_schedule_gives_each_step_its_rate(name, mode):
     for rate in expected:
         assert_close(optimizer.get_lr(), rate)
         assert_close(moves(optimizer), [rate])
+
+
+def test_lists_of_rates_follow_their_formulas():
+    assert_close(nn.exponential_decay_lr(0.8, 0.25, 6, 2, 2), [0.8, 0.8, 0.4, 0.4, 0.2, 0.2])
+    assert_close(nn.natural_exp_decay_lr(0.8, math.log(2), 4, 1, 2, True), [0.8, 0.8, 0.2, 0.2])
+    assert_close(nn.inverse_decay_lr(0.6, 2.0, 3, 1, 2), [0.6, 0.3, 0.2])
+    assert_close(nn.polynomial_decay_lr(0.5, 0.1, 4, 1, 2, 2.0), [0.5, 0.2, 0.1, 0.1])
+    assert_close(nn.polynomial_decay_lr(0.5, 0.1, 5, 1, 2, 1.0, True), [0.5, 0.3, 0.1, 0.2, 0.1])
+    assert_close(nn.warmup_lr(0.4, 7, 2, 2), [0, 0, 0.2, 0.2, 0.4, 0.4, 0.4])
+
+
+def test_adagrad_from_zero_leaves_a_weight_without_gradient_alone():
+    assert moves(nn.Adagrad(ones("w"), accum=0.0), 0.0) == [0]
 
 
 def test_settings_read_back_exactly_as_given():
@@ -228,6 +257,21 @@ def test_a_users_optimizer_is_written_as_in_mindspore(mode):
 
     optimizer = Plain(ones("w"))
     assert_close(moves(optimizer, 2.0) + moves(optimizer, 2.0), [0.5 * 1.5, 0.25 * 0.75])
+
+
+@pytest.mark.parametrize("mode", [gc.PYNATIVE_MODE], indirect=True)
+def test_an_eager_step_that_is_interrupted_changes_nothing(mode):
+    class Interrupted(nn.Adam):
+        def _change(self, index, *rest):
+            if index == 1:
+                raise KeyboardInterrupt
+            return super()._change(index, *rest)
+
+    optimizer = Interrupted(ones("a", "b"))
+    before = [p.tolist() for p in optimizer.get_parameters()]
+    with pytest.raises(KeyboardInterrupt):
+        optimizer((Tensor(1.0), Tensor(1.0)))
+    assert [p.tolist() for p in optimizer.get_parameters()] == before
 
 
 def test_wrong_gradients_change_nothing(mode):

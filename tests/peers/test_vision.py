@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+
+from graphcell.dataset.vision import Inter, Resize
+
+pytestmark = pytest.mark.peers
+
+
+@pytest.mark.parametrize("size", [(5, 7), (32, 90)])
+@pytest.mark.parametrize("way", ["nearest", "bilinear", "bicubic"])
+def test_resizing_agrees_with_pytorch_without_antialiasing(way, size):
+    import torch
+
+    image = np.random.default_rng(0).integers(0, 256, (13, 23, 3), np.uint8)
+    planes = torch.tensor(image).permute(2, 0, 1)[None].double()
+    expected = torch.nn.functional.interpolate(planes, size, mode=way)[0].permute(1, 2, 0).numpy()
+    np.testing.assert_allclose(Resize(size, Inter[way.upper()])(image / 1), expected, atol=1e-6)
+    np.testing.assert_allclose(Resize(size, Inter[way.upper()])(image), expected.clip(0, 255), atol=0.501)
