@@ -21,8 +21,11 @@ from graphcell.backend.llvm.values import Value, larger, smaller
 
 _LINE = 16  # words: fields that different threads write lie this far apart
 _SPINS = 64  # between two offers of the core to other threads
+_OWNERS_SPINS = 2048  # more, since its wait is short and an offer that is taken costs milliseconds
 _IDLE_ROUNDS = 200  # of spinning, before a worker sleeps; some hundreds of microseconds
-_GRABS_PER_SHARE = 4
+_GRABS_PER_SHARE = 32  # at most
+_JOBS_BETWEEN_MOVES = 16
+_MASK_WORDS = 16  # of a cpu_set_t
 
 
 class _Pool(IntEnum):
@@ -33,7 +36,8 @@ class _Pool(IntEnum):
     UNITS = 3
     SCRATCH = 4
     SCRATCH_BYTES = 5
-    GATE = 6  # counts up: odd while workers may join
+    CORE = 6  # that the owner is on
+    GATE = 7  # counts up: odd while workers may join
     INSIDE = _LINE  # workers past the gate
     OWNED = 2 * _LINE
     STARTED = 2 * _LINE + 1
@@ -56,11 +60,27 @@ def new_pool(target: Target) -> int:
     return address
 
 
+def _core(function: Function) -> Value:
+    return function.call("sched_getcpu", result=I32).to(I64)
+
+
+def _leave_core(function: Function) -> None:
+    """When no core is idle, Linux wakes a worker on its waker's, and may leave them to take turns there."""
+    allowed, core = Pointer.to(function.allocate(I64.times(_MASK_WORDS))), _core(function)
+    mask = function.constant(I32, 0), WORD * _MASK_WORDS, allowed.address
+    is_known = (function.call("sched_getaffinity", *mask, result=I32) == 0) & (core >= 0)
+    with function.if_(is_known & (core < 64 * _MASK_WORDS)):
+        word = allowed[core >> 6]
+        for bits in (word & ~(core.like(1) << (core & 63)), word):
+            allowed[core >> 6] = bits
+            function.call("sched_setaffinity", *mask, result=I32)
+
+
 class ThreadPool:
     """Generates the code. It is linked to a `new_pool`, and starts workers at the first shared kernel."""
 
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target, self._knows_cores = target, "linux" in target.triple
 
     def functions(self) -> list[Function]:
         return [self._work(), self._worker(), self._share()]
@@ -81,11 +101,13 @@ class ThreadPool:
         (thread,), pool = function.arguments, Pointer.to(self._field(function, 0))
         units = pool[_Pool.UNITS]
         scratch = pool[_Pool.SCRATCH] + thread * pool[_Pool.SCRATCH_BYTES]
-        grab = larger(units.binary("udiv", threads * _GRABS_PER_SHARE), 1)
+        least = larger(units.binary("udiv", threads * _GRABS_PER_SHARE), 1)
         for turn in function.range(0, threads):
             owner = (thread + turn).binary("urem", threads)
             cursor, end = pool + _Pool.CURSORS + owner * _LINE, self._share_start(units, owner + 1)
             with function.while_(lambda: cursor.atomic_load() < end):  # noqa: B023
+                # Smaller towards the end, so that threads finish together.
+                grab = larger((end - cursor.atomic_load()) >> 1, least)
                 begin = cursor.atomic("add", grab)
                 with function.if_(begin < end):
                     stop = smaller(begin + grab, end)
@@ -98,11 +120,15 @@ class ThreadPool:
         function = Function("worker", [I64], I64)
         (thread,), pool = function.arguments, Pointer.to(self._field(function, 0))
         gate, mutex = pool + _Pool.GATE, self._field(function, _Pool.MUTEX)
-        seen, idle = function.variable(0), function.variable(0)
+        seen, idle, next_move = function.variable(0), function.variable(0), function.variable(0)
         with function.while_(lambda: thread > 0):
             now = gate.atomic_load()
             with function.if_(now != seen.value):
                 seen.value, idle.value = now, 0
+                if self._knows_cores:
+                    with function.if_((_core(function) == pool[_Pool.CORE]) & (now >= next_move.value)):
+                        next_move.value = now + 2 * _JOBS_BETWEEN_MOVES
+                        _leave_core(function)
                 with function.if_((now & 1) == 1):
                     (pool + _Pool.INSIDE).atomic("add", 1)
                     with function.if_(gate.atomic_load() == now):
@@ -141,6 +167,8 @@ class ThreadPool:
                 function.call("pthread_create", handle, 0, function.address_of("worker"), thread, result=I32)
         for field, value in enumerate(function.arguments):
             pool[field] = value
+        if self._knows_cores:
+            pool[_Pool.CORE] = _core(function)
         for thread in function.range(0, self.target.threads):
             pool[thread * _LINE + _Pool.CURSORS] = self._share_start(units, thread)
         (pool + _Pool.GATE).atomic("add", 1)
@@ -155,7 +183,7 @@ class ThreadPool:
         with function.while_(lambda: (pool + _Pool.INSIDE).atomic_load() > 0):
             self._pause(function)
             waited.value += 1
-            with function.if_(waited.value.binary("urem", _SPINS) == 0):
+            with function.if_(waited.value.binary("urem", _OWNERS_SPINS) == 0):
                 function.call("sched_yield", result=I32)
         (pool + _Pool.OWNED).atomic("xchg", 0)
         return function
