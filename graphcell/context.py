@@ -142,8 +142,10 @@ class _ParallelSettings:
     pipeline_stages: int = 1
     grad_accumulation_step: int = 1
     group_ckpt_save_file: str = ""
-    # No effect: every rank starts from the same weights, and a plan gives the single-device result.
-    parameter_broadcast: bool = False
+    parameter_broadcast: bool = (
+        False  # in hybrid_parallel; the other modes always start from rank 0's weights
+    )
+    # No effect: a plan gives the single-device result.
     loss_repeated_mean: bool = True
     optimizer_weight_shard_aggregated_save: bool = False
     # No effect: these tune MindSpore's messages.

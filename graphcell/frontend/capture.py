@@ -94,15 +94,20 @@ def _evaluating(trace: Trace) -> Iterator[None]:
 
 
 def run(
-    evaluate: Evaluate, history: History, taping: bool, will_run: bool = True, unroll: bool = False
+    evaluate: Evaluate,
+    history: History,
+    taping: bool,
+    will_run: bool = True,
+    may_collect: bool = True,
+    unroll: bool = False,
 ) -> Capture | Stopped:
-    trace = Trace(history, unroll, will_run)
+    trace = Trace(history, will_run, may_collect, unroll)
     try:
         with _evaluating(trace):
             epilogue = evaluate(trace, taping)
     except Stop as stop:
         if trace.rolled and isinstance(stop, NeedsValue):
-            return run(evaluate, history, taping, will_run, unroll=True)
+            return run(evaluate, history, taping, will_run, may_collect=False, unroll=not trace.collected)
         made_at = stop.made_at if isinstance(stop, Unsupported) else None
         position = trace.position if made_at is None else made_at
         return Stopped(stop, position, trace.world.prologue, trace.parameter_names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from graphcell.frontend.identity import INDEX
 from graphcell.frontend.layouts import Join, Leaf, Leaves, Path
 from graphcell.frontend.numbers import FLAG, require
 from graphcell.frontend.trace import Trace
-from graphcell.frontend.values import DEAD, OneOf, Overlay
+from graphcell.frontend.values import DEAD, OneOf, Overlay, number_type
 from graphcell.ir.graph import Builder, Graph, open_region
 from graphcell.ir.primitive import at, state
 from graphcell.ir.primitives import control
@@ -21,6 +21,7 @@ from graphcell.ir.primitives.effects import log
 from graphcell.ir.primitives.elementwise import eq, moved_to
 from graphcell.ir.primitives.sources import filled, zeros
 from graphcell.ir.values import Value, Var
+from graphcell.tensor.box import Box
 
 Condition = bool | Value
 _MOST_ROUNDS = 8
@@ -223,6 +224,28 @@ def repeat(trace: Trace, go: Value, body: Callable[[], Value], trips: int | None
     test = open_region(lambda go, *_: [go], [value.type for value in initial])
     final = control.close_loop(initial, test, (builder, carried), trips)
     _store_all(slots, join.build(layout, iter(final[1:])))
+
+
+def keeps_types(trace: Trace, before: Heap, ignored: Iterable[Any]) -> bool:
+    """Whether each value that has changed since `before` is a tensor or a number of the kind that it was."""
+
+    def is_kept(old: Any, new: Any) -> bool:
+        if new is DEAD or new is old:
+            return True
+        if isinstance(old, Box) and type(new) is type(old):
+            return is_kept(old._value, new._value) and old._stop_gradient == new._stop_gradient
+        if isinstance(old, Value) and isinstance(new, Value):
+            return old.type is new.type
+        if type(old) is tuple and type(new) is tuple and len(old) == len(new):
+            return all(map(is_kept, old, new))
+        return number_type(old) is not None and number_type(old) is number_type(new)
+
+    start, end, skipped = Path(trace.builder, before), Path(trace.builder, Heap(trace)), set(map(id, ignored))
+    slots = _changed_slots(before, [end], new_holders_too=False)
+    try:
+        return all(id(slot.holder) in skipped or is_kept(slot.on(start), slot.on(end)) for slot in slots)
+    except (AttributeError, Unsupported):  # a key that is new
+        return False
 
 
 def _renumbered(leaves: Leaves, first: int) -> Leaves:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from graphcell.frontend import (
@@ -16,10 +17,13 @@ from graphcell.frontend import (
     operators,
     statements,
 )
+from graphcell.frontend.collecting import Collector
 from graphcell.frontend.control import Condition
 from graphcell.frontend.errors import Unsupported
+from graphcell.frontend.heap import Heap
 from graphcell.frontend.trace import EXIT, Frame, Trace
 from graphcell.frontend.values import ABSENT, DEAD, Exit, Host, Iter, Line, Number
+from graphcell.ir.graph import Graph
 from graphcell.ir.values import Value
 
 # A static loop with more iterations than this becomes a loop of the graph, if its body allows.
@@ -114,46 +118,90 @@ def _spoil(iterator: Iter) -> None:
 
 def _run_indexed(trace: Trace, frame: Frame, node: ast.For, count: Any, item: Callable[[Any], Any]) -> None:
     """A loop over a range, or over a tensor's rows."""
-
-    def roll(first: int) -> None:
-        counter = f"$index{id(node)}"
-
-        def step() -> Condition:
-            index = frame.locals[counter].value
-            position = Number(
-                index, Line(index, limits=(first, count - 1) if isinstance(count, int) else None)
-            )
-            _run_body(trace, frame, node, lambda: item(position))
-            frame.locals[counter] = following = Number(position.value + 1)
-            more = following.value < numbers.as_value(count)
-            return more & exits.is_running(frame)
-
-        frame.locals[counter] = start = Number(numbers.as_value(first))
-        try:
-            go = (start.value < numbers.as_value(count)) & exits.is_running(frame)
-            _repeat(trace, frame, go, step, count - first if isinstance(count, int) else None)
-        finally:
-            frame.locals[counter] = DEAD
-
     if isinstance(count, Number):
-        return roll(0)
+        return _roll(trace, frame, node, item, 0, count)
     done = 0
     if operators.truth(
         trace, operators.binary(trace, operator.gt, count, 1 if isinstance(count, Host) else UNROLLED)
     ):
-        # The first iteration settles the types, as in `total = 0`, and shows if there is any tensor work.
-        start, done = len(trace.builder.nodes), 1
-        _run_body(trace, frame, node, lambda: item(0))
-        if not exits.may_run(frame) or (
-            len(trace.builder.nodes) > start and _try_rolling(trace, lambda: roll(1))
-        ):
+        if _run_long(trace, frame, node, count, item):
             return None
-    positions = range(done, count.pin() if isinstance(count, Host) else count)
-    for position in positions:
+        done = 1
+    for position in range(done, count.pin() if isinstance(count, Host) else count):
         if not exits.may_run(frame):
             break
-        _run_body(trace, frame, node, lambda position=position: item(position))  # type: ignore[misc]
+        _run_body(trace, frame, node, partial(item, position))
     return None
+
+
+def _run_long(trace: Trace, frame: Frame, node: ast.For, count: Any, item: Callable[[Any], Any]) -> bool:
+    """Run the first iteration, and if possible the rest as a loop of the graph. Whether all have run.
+
+    The first settles the types, as in `total = 0`, and shows if there is any tensor work.
+    """
+    before, start = Heap(trace), len(trace.builder.nodes)
+    _run_body(trace, frame, node, lambda: item(0))
+    added = Graph((), tuple(trace.builder.nodes[start:]), ())
+    if not exits.may_run(frame) or not added.nodes:
+        return not exits.may_run(frame)
+    collector = Collector(trace, frame, node, before)
+    if collector.lists and not isinstance(count, int):
+        return False
+    stop = count - 1 if collector.lists else count
+    filled: dict[str, Value] = {}
+
+    def roll(first: int) -> None:
+        collector.begin(stop - first if collector.lists else 0)
+        try:
+            _roll(trace, frame, node, item, first, stop, collector)
+        finally:
+            filled.update(collector.end())
+
+    def roll_all() -> None:
+        after = Heap(trace)
+        before.restore()  # and what the first iteration has bound is dead code
+        try:
+            roll(0)
+        except Unsupported:
+            after.restore()
+            raise
+
+    settled = not added.has_effect and control.keeps_types(trace, before, ignored=collector.lists.values())
+    if not ((settled and _try_rolling(trace, roll_all)) or _try_rolling(trace, lambda: roll(1))):
+        return False
+    if collector.lists:
+        collector.finish(filled, lambda: _run_body(trace, frame, node, lambda: item(stop)))
+    return True
+
+
+def _roll(
+    trace: Trace,
+    frame: Frame,
+    node: ast.For,
+    item: Callable[[Any], Any],
+    first: int,
+    stop: Any,
+    collector: Collector | None = None,
+) -> None:
+    counter, is_counted = f"$index{id(node)}", isinstance(stop, int)
+
+    def step() -> Condition:
+        index = frame.locals[counter].value
+        position = Number(index, Line(index, limits=(first, stop - 1) if is_counted else None))
+        run = partial(_run_body, trace, frame, node, lambda: item(position))
+        if collector is not None and collector.lists:
+            collector.iterate(run, index - first if first else index)
+        else:
+            run()
+        frame.locals[counter] = following = Number(index + 1)
+        return (following.value < numbers.as_value(stop)) & exits.is_running(frame)
+
+    frame.locals[counter] = start = Number(numbers.as_value(first))
+    try:
+        go = (start.value < numbers.as_value(stop)) & exits.is_running(frame)
+        _repeat(trace, frame, go, step, stop - first if is_counted else None)
+    finally:
+        frame.locals[counter] = DEAD
 
 
 def _try_rolling(trace: Trace, roll: Callable[[], None]) -> bool:

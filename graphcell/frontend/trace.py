@@ -61,7 +61,7 @@ class _RootBuilder(Builder):
 
 
 class Trace:
-    def __init__(self, history: History, unroll: bool, will_run: bool) -> None:
+    def __init__(self, history: History, will_run: bool, may_collect: bool, unroll: bool) -> None:
         self.builder: Builder = _RootBuilder()  # of the innermost region
         self.world = World(self.builder, history)
         self.frames: list[Frame] = []
@@ -78,6 +78,8 @@ class Trace:
         self.will_run = will_run
         self.unroll = unroll  # never turn a loop that could be unrolled into a graph loop
         self.rolled = False  # such a loop has been turned into one
+        self.may_collect = may_collect  # see `collecting`
+        self.collected = False
         self.rolling = 0  # how many such loops enclose the code
         self._nodes = self._idle_steps = 0  # of the innermost region, and since it last grew
 

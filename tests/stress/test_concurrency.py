@@ -28,7 +28,8 @@ class Scaled(nn.Cell):
         return y
 
     def expected(self, x):
-        y = (x @ self.fc.weight.asnumpy().T + self.fc.bias.asnumpy()) * self.gain
+        # Not `@`: OpenBLAS deadlocks when one thread forks while another is in it.
+        y = (np.einsum("ik,jk", x, self.fc.weight.asnumpy()) + self.fc.bias.asnumpy()) * self.gain
         return -y if y.sum() < 0 else y
 
 
