@@ -31,6 +31,7 @@ from graphcell.frontend import (
     variables,
 )
 from graphcell.frontend.errors import Raised, Unsupported
+from graphcell.frontend.looking import only_looks
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     ABSENT,
@@ -47,8 +48,10 @@ from graphcell.frontend.values import (
     View,
 )
 from graphcell.ir import dtypes
+from graphcell.ir.autodiff import active_tapes
 from graphcell.ir.origin import UNKNOWN
-from graphcell.ir.primitive import EAGER, at
+from graphcell.ir.primitive import EAGER, at, state
+from graphcell.ir.primitives.elementwise import stop_gradient
 from graphcell.ir.primitives.sources import literal
 from graphcell.ir.primitives.views import reshaped
 from graphcell.ir.values import Var
@@ -138,11 +141,15 @@ def _only_element(tensor: Box, keeps_fraction: bool) -> Any:
         raise Unsupported(f"a {value.type} tensor is turned into a Python number")
     if isinstance(value, Var) and value.fill is not None:
         return value.fill
+    tapes = active_tapes()
+    is_constant = len(tapes) == protocol.gradients.depth and not any(value in tape.tracked for tape in tapes)
     value = reshaped(value, ())
     if value.dtype.kind != "float":
         return Number(value if value.dtype is dtypes.bool_ else numbers.to_int(value))
-    if keeps_fraction and protocol.is_taking_gradient():
-        raise Unsupported("a tensor is turned into a Python float while a gradient is taken")
+    if keeps_fraction and protocol.is_taking_gradient() and not is_constant:
+        if not only_looks(state.origin):  # an eager tape then finds out whether to warn
+            raise Unsupported("a tensor is turned into a Python float while a gradient is taken")
+        value = stop_gradient(value)
     return Number(numbers.to_float(value) if keeps_fraction else numbers.to_int(value))
 
 

@@ -277,3 +277,24 @@ def test_a_traceback_shows_the_users_frames_alone(falls_back):
         "return Inner()(x)",
         "return x @ x.reshape(1, 2)",
     ]
+
+
+def test_a_float_that_is_logged_or_has_no_gradient_stays_in_the_graph():
+    log, rate = [], f32(3)
+
+    def loss(x):
+        y = x * x * float(rate)
+        log.append(y.item())
+        return y
+
+    report = gc.explain(gc.grad(loss), f32(2))
+    assert (report.result.item(), report.fallbacks, log) == (12, [], [12.0])
+
+
+def test_a_cut_is_a_warning_whatever_the_variable_is_called():
+    def loss(x):
+        logits = x * x.item()
+        return logits
+
+    with pytest.warns(UserWarning, match="No gradient flows"):
+        assert gc.grad(loss)(f32(2)) == 2
