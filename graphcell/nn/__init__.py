@@ -6,14 +6,14 @@ a layer's `construct` is the whole of its implementation, in both modes.
 
 from graphcell.nn import dynamic_lr, layer, learning_rate_schedule, loss, metrics, optim, wrap
 from graphcell.nn.cell import Cell
-from graphcell.nn.jacobians import Jvp, Vjp
-from graphcell.nn.sharding import PipelineCell
 from graphcell.nn.dynamic_lr import *  # noqa: F403
+from graphcell.nn.jacobians import Jvp, Vjp
 from graphcell.nn.layer import *  # noqa: F403
 from graphcell.nn.learning_rate_schedule import *  # noqa: F403
 from graphcell.nn.loss import *  # noqa: F403
 from graphcell.nn.metrics import *  # noqa: F403
 from graphcell.nn.optim import *  # noqa: F403
+from graphcell.nn.sharding import PipelineCell
 from graphcell.nn.wrap import *  # noqa: F403
 
 __all__ = [

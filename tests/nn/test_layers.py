@@ -215,7 +215,7 @@ def test_a_layer_of_any_size_can_be_built():
         (lambda: nn.Conv2d(1, 1, 3, padding=1), ValueError, "pad_mode='pad'"),
         (lambda: nn.Conv2d(3, 4, 3, group=2), ValueError, "'group' must divide"),
         (lambda: nn.Conv2d(1, 1, (3, 3, 3)), ValueError, "'kernel_size'"),
-        (lambda: nn.Conv2d(1, 1, 3, data_format="NHWC"), ValueError, "'data_format'"),
+        (lambda: nn.Conv2d(1, 1, 3, data_format="CHWN"), ValueError, "'data_format'"),
         (lambda: nn.MaxPool2d(2, 0), ValueError, "MaxPool2d: 'stride'"),
         (lambda: nn.AvgPool2d(2, pad_mode="full"), ValueError, "'pad_mode'"),
         (lambda: nn.BatchNorm2d(2, momentum=1.5), ValueError, r"'momentum' must be in \[0, 1\]"),
@@ -225,7 +225,7 @@ def test_a_layer_of_any_size_can_be_built():
         (lambda: nn.Dropout(math.nan), ValueError, "nan"),
         (lambda: nn.Dropout(0.9, p=0.1), ValueError, "not both"),
         (lambda: nn.Embedding(4, 2, padding_idx=4), ValueError, "'padding_idx'"),
-        (lambda: nn.Pad(((1, 1),), "REFLECT"), ValueError, "'mode'"),
+        (lambda: nn.Pad(((1, 1),), "WRAP"), ValueError, "'mode'"),
     ],
 )
 def test_a_bad_argument_is_named(make, error, message):

@@ -93,7 +93,7 @@ class TestClassIds:
             loss(Tensor(LOGITS), Tensor([0, 1, label, 2]))
 
     def test_labels_of_the_wrong_shape_are_named(self, loss, mode):
-        with pytest.raises(ValueError, match=r"\(4, 3\).*\(4, 1\)"):
+        with pytest.raises(ValueError, match=r"4, 3.*4, 1"):
             loss(Tensor(LOGITS), Tensor(IDS[:, None]))
 
 

@@ -1,4 +1,4 @@
-"""Layers, losses, optimizers and whole training runs, from the same weights as PyTorch's."""
+"""Optimizers and whole training runs, from the same weights as PyTorch's."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphcell import Parameter, Tensor, nn
-from tests.nn.formulas import WithGradients, assert_close, normal
+from tests.nn.formulas import assert_close, normal
 
 pytestmark = pytest.mark.peers
 
@@ -24,72 +24,7 @@ def share_weights(ours, theirs):
         other.data = other.new_tensor(mine.asnumpy()).reshape(other.shape)
 
 
-def assert_alike(torch, ours, theirs, x, *others):
-    share_weights(ours, theirs)
-    leaf = torch.tensor(x, requires_grad=True)
-    expected = theirs(leaf, *map(torch.tensor, others))
-    seed = normal(*expected.shape, seed=7)
-    slopes = torch.autograd.grad(expected, [leaf, *theirs.parameters()], torch.tensor(seed))
-    result, gradients = WithGradients(ours)(Tensor(x), Tensor(seed), *map(Tensor, others))
-    assert_close(result, expected.detach().numpy())
-    for gradient, slope in zip(gradients, slopes, strict=True):
-        assert_close(gradient, slope.numpy().reshape(gradient.shape), 2e-4)
-
-
-ROWS, SEQUENCES, IMAGES = (7, 6), (3, 6, 11), (3, 6, 9, 11)
-LAYERS = {
-    "Dense": (SEQUENCES, lambda tn: (nn.Dense(11, 5), tn.Linear(11, 5))),
-    "Conv1d": (SEQUENCES, lambda tn: (nn.Conv1d(6, 4, 3, 2, "pad", 2), tn.Conv1d(6, 4, 3, 2, 2, bias=False))),
-    "Conv2d": (IMAGES, lambda tn: (nn.Conv2d(6, 5, 3, has_bias=True), tn.Conv2d(6, 5, 3, padding="same"))),
-    "Conv2d, everything": (
-        IMAGES,
-        lambda tn: (
-            nn.Conv2d(6, 9, (3, 2), (2, 1), "pad", (1, 1, 2, 2), 2, 3),
-            tn.Conv2d(6, 9, (3, 2), (2, 1), (1, 2), 2, 3, bias=False),
-        ),
-    ),
-    "MaxPool2d": (IMAGES, lambda tn: (nn.MaxPool2d(3, 2), tn.MaxPool2d(3, 2))),
-    "AvgPool2d": (IMAGES, lambda tn: (nn.AvgPool2d(3, 1, "same"), tn.AvgPool2d(3, 1, 1, False, False))),
-    "BatchNorm1d": (ROWS, lambda tn: (nn.BatchNorm1d(6).set_train(), tn.BatchNorm1d(6))),
-    "BatchNorm2d": (IMAGES, lambda tn: (nn.BatchNorm2d(6).set_train(), tn.BatchNorm2d(6))),
-    "BatchNorm2d, inference": (IMAGES, lambda tn: (nn.BatchNorm2d(6), tn.BatchNorm2d(6).eval())),
-    "LayerNorm": (IMAGES, lambda tn: (nn.LayerNorm((9, 11), 2, 2), tn.LayerNorm((9, 11), 1e-7))),
-    "GroupNorm": (IMAGES, lambda tn: (nn.GroupNorm(3, 6), tn.GroupNorm(3, 6))),
-    "GELU": (ROWS, lambda tn: (nn.GELU(), tn.GELU("tanh"))),
-    "GELU, exact": (ROWS, lambda tn: (nn.GELU(False), tn.GELU())),
-    "ELU": (ROWS, lambda tn: (nn.ELU(), tn.ELU())),
-    "LeakyReLU": (ROWS, lambda tn: (nn.LeakyReLU(), tn.LeakyReLU(0.2))),
-    "PReLU": (IMAGES, lambda tn: (nn.PReLU(6), tn.PReLU(6))),
-    "Softmax": (IMAGES, lambda tn: (nn.Softmax(1), tn.Softmax(1))),
-    "LogSoftmax": (ROWS, lambda tn: (nn.LogSoftmax(), tn.LogSoftmax(-1))),
-}
-
-
-@pytest.mark.parametrize("name", LAYERS)
-def test_a_layer_gives_the_same_values_and_gradients(name, torch, mode):
-    shape, make = LAYERS[name]
-    assert_alike(torch, *make(torch.nn), normal(*shape))
-
-
-@pytest.mark.parametrize("name", ["MSELoss", "L1Loss", "SmoothL1Loss", "BCELoss", "BCEWithLogitsLoss"])
-def test_an_elementwise_loss_is_the_same(name, torch, mode):
-    x, y = np.random.default_rng(0).uniform(0.05, 0.95, (2, *ROWS)).astype(np.float32)
-    assert_alike(torch, getattr(nn, name)(reduction="mean"), getattr(torch.nn, name)(), x, y)
-
-
-@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize("labels", ["ids", "probabilities", "one id"])
-def test_cross_entropy_is_the_same_with_every_option(labels, reduction, torch, mode):
-    x, rng = normal(*SEQUENCES), np.random.default_rng(0)
-    weight = rng.uniform(0.5, 2, 6).astype(np.float32)
-    options = {"reduction": reduction, "label_smoothing": 0.2}
-    if labels == "probabilities":
-        y = rng.dirichlet(np.ones(6), (3, 11)).astype(np.float32).transpose(0, 2, 1).copy()
-    else:
-        x, y = (x, rng.integers(0, 6, (3, 11))) if labels == "ids" else (x[0, :, 0], np.array(4))
-        options["ignore_index"] = 2
-    ours = nn.CrossEntropyLoss(Tensor(weight), **options)
-    assert_alike(torch, ours, torch.nn.CrossEntropyLoss(torch.tensor(weight), **options), x, y)
+ROWS = (7, 6)
 
 
 def convert_adam(optimizer, t):

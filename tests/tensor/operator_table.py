@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 import graphcell as gc
 from graphcell import ops
@@ -462,3 +462,178 @@ op("TopK", [floats(4, 23), 19], ref.top_k)
 for x, axis, descending in [(floats(4, 13), -1, False), (ints(7, 4), 0, True), (floats(2, 0), 1, False)]:
     order = {"axis": axis, "descending": descending}
     op("Sort", [x], partial(ref.sort, **order), **order)
+
+# ---------------------------------------------------------------- families that share a row
+
+
+def family(name, inputs, *members, differentiable=True):
+    """One row, and so one compilation, for several (function, reference) pairs on the same inputs."""
+
+    def all_of(functions):
+        def apply(*arguments):
+            results = [function(*arguments) for function in functions]
+            return tuple(
+                [x for result in results for x in (result if isinstance(result, tuple) else [result])]
+            )
+
+        return apply
+
+    functions, references = zip(*members)
+    fn(name, all_of(functions), inputs, all_of(references), differentiable)
+
+
+HYPERBOLIC = [
+    (ops.Sinh(), np.sinh),
+    (ops.Cosh(), np.cosh),
+    (ops.Asinh(), np.arcsinh),
+    (ops.Atanh(), np.arctanh),
+]
+ACTIVATIONS = [
+    (ops.SiLU(), lambda x: x * special.expit(x)),
+    (ops.FastGeLU(), lambda x: x * special.expit(1.702 * x)),
+    (ops.Mish(), lambda x: x * np.tanh(special.softplus(x))),
+    (ops.SeLU(), lambda x: 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x))),
+    (ops.Softsign(), lambda x: x / (1 + abs(x))),
+    (ops.HShrink(0.7), lambda x: np.where(abs(x) <= 0.7, 0, x)),
+    (ops.SoftShrink(0.7), lambda x: x - np.clip(x, -0.7, 0.7)),
+]
+family("hyperbolic", [np.array([0.0, 1e-4, -0.3, 0.9])], *HYPERBOLIC)
+family("activations", [floats(3, 5)], *ACTIVATIONS)
+family(
+    "special values",
+    [np.append(SPECIAL, [89.0, -1e30])],
+    *HYPERBOLIC,
+    *ACTIVATIONS,
+    (ops.FloatStatus(), lambda x: np.ones(1, np.float32)),
+    (lambda x: ops.IsClose(0.1)(x, x * 1.05), lambda x: np.isclose(x, x * 1.05, 0.1, equal_nan=True)),
+    (lambda x: ops.MulNoNan()(x, 0), np.zeros_like),
+    (lambda x: ops.DivNoNan()(x, 0), np.zeros_like),
+    (lambda x: ops.Xdivy()(0, x), np.zeros_like),
+    (lambda x: ops.Xlogy()(0, x), np.zeros_like),
+    differentiable=False,
+)
+family(
+    "arithmetic",
+    [floats(3, 5), positive(5)],
+    (ops.TruncateDiv(), lambda x, y: np.trunc(x / y)),
+    (ops.TruncateMod(), np.fmod),
+    (ops.DivNoNan(), np.divide),
+    (ops.MulNoNan(), np.multiply),
+    (ops.Xdivy(), np.divide),
+    (ops.Xlogy(), special.xlogy),
+    (ops.ApproximateEqual(1.0), lambda x, y: abs(x - y) < 1),
+    (lambda x, y: ops.Complex()(x, y).imag(), lambda x, y: y + 0 * x),
+    (lambda x, y: ops.Lerp()(x, y, 0.3), lambda x, y: 0.7 * x + 0.3 * y),
+    (lambda x, y: ops.MaskedFill()(x, y > 1, 9), lambda x, y: np.where(y > 1, 9, x)),
+    (lambda x, y: ops.LogicalXor()(x > 0, ops.Invert()(y > 1)), lambda x, y: (x > 0) ^ ~(y > 1)),
+    (lambda x, y: ops.SameTypeShape()(x, x * y), lambda x, y: x),
+)
+op("Tril", [floats(2, 3, 5)], partial(np.tril, k=1), diagonal=1)
+op("Triu", [floats(4, 3)], partial(np.triu, k=-1), diagonal=-1)
+op("CumProd", [floats(3, 7), 1], np.cumprod)
+op("LpNorm", [floats(3, 5)], partial(np.linalg.norm, ord=3, axis=1), axis=1, p=3)
+op("AdaptiveAvgPool2D", [image], partial(ref.adaptive_pool, np.mean, size=(3, 5)), output_size=(3, None))
+op("AdaptiveMaxPool2D", [image], partial(ref.adaptive_pool, np.max, size=(1, 2)), output_size=(1, 2))
+family(
+    "rearrangements",
+    [floats(4, 6)],
+    (ops.Roll((1, -8), (0, 1)), lambda x: np.roll(x, (1, -8), (0, 1))),
+    (
+        lambda x: ops.MirrorPad("SYMMETRIC")(x, ((1, 0), (2, 3))),
+        lambda x: np.pad(x, ((1, 0), (2, 3)), "symmetric"),
+    ),
+    (lambda x: ops.Diag()(x[0]), lambda x: np.diag(x[0])),
+    (lambda x: ops.DiagPart()(x[:, :4]), lambda x: np.diag(x[:, :4])),
+    (lambda x: ops.Meshgrid()((x[0], x[:, 1])), lambda x: tuple(np.meshgrid(x[0], x[:, 1]))),
+    (lambda x: ops.CumProd(True, True)(x[:3], 0), lambda x: np.stack([x[1] * x[2], x[2], x[0] ** 0])),
+    (lambda x: ops.LinSpace()(x[0, 0], x[0, 1], 4), lambda x: np.linspace(x[0, 0], x[0, 1], 4)),
+    (lambda x: ops.Range()(7, 0, -2), lambda x: np.arange(7, 0, -2)),
+    (ops.L2Loss(), lambda x: (x * x).sum() / 2),
+)
+family(
+    "channels",
+    [floats(1, 4, 2, 4)],
+    (ops.SpaceToDepth(2), lambda x: np.concatenate([x[..., i::2, j::2] for i in (0, 1) for j in (0, 1)], 1)),
+    (lambda x: ops.DepthToSpace(2)(ops.SpaceToDepth(2)(x)), np.copy),
+    (ops.LRN(1), lambda x: x / np.sqrt(1 + ndimage.convolve1d(x * x, np.ones(3), 1, mode="constant"))),
+)
+fn(
+    "Einsum",
+    lambda *xs: ops.Einsum("bij,bjk,k->ib")(xs),
+    [floats(2, 3, 5), floats(2, 5, 4), floats(4)],
+    partial(np.einsum, "bij,bjk,k->ib"),
+)
+family(
+    "by row",
+    [floats(4, 5), np.array([2, 0, 2, 1])],
+    (ops.InTopK(2), lambda x, ids: (x > x[range(len(x)), ids, None]).sum(1) < 2),
+    (
+        ops.ReverseSequence(1),
+        lambda x, ids: np.stack([np.r_[row[:n][::-1], row[n:]] for row, n in zip(x, ids)]),
+    ),
+    (
+        lambda x, i: ops.UnsortedSegmentMax()(x, i, 3),
+        lambda x, i: np.stack([x[i == n].max(0) for n in range(3)]),
+    ),
+    (
+        lambda x, i: ops.UnsortedSegmentMin()(x, i, 3),
+        lambda x, i: np.stack([x[i == n].min(0) for n in range(3)]),
+    ),
+)
+family(
+    "scatters",
+    [floats(3, 2), ints(4, 1, low=0, high=3), floats(4, 2)],
+    (ops.TensorScatterUpdate(), lambda x, i, u: ref.updated(x, i[:, 0], u)),
+    (ops.TensorScatterAdd(), lambda x, i, u: ref.updated(x, i[:, 0], u, np.add)),
+    (ops.TensorScatterSub(), lambda x, i, u: ref.updated(x, i[:, 0], u, np.subtract)),
+    (lambda x, i, u: ops.ScatterNdAdd()(x * 2, i, u), lambda x, i, u: ref.updated(x * 2, i[:, 0], u, np.add)),
+    (
+        lambda x, i, u: ops.ScatterNdSub()(x * 2, i, u),
+        lambda x, i, u: ref.updated(x * 2, i[:, 0], -u, np.add),
+    ),
+    (
+        lambda x, i, u: ops.ScatterSub()(x * 2, i[:, 0], u),
+        lambda x, i, u: ref.updated(x * 2, i[:, 0], -u, np.add),
+    ),
+)
+op("KLDivLoss", [floats(3, 2), unit(3, 2)], lambda x, y: special.rel_entr(y, np.exp(x)).mean())
+op(
+    "BCEWithLogitsLoss",
+    [floats(3, 2), unit(3, 2), positive(3, 2), positive(2)],
+    lambda x, y, w, p: (-w * (p * y * special.log_expit(x) + (1 - y) * special.log_expit(-x))).mean(),
+)
+op(
+    "NLLLoss",
+    [logits, classes, positive(7)],
+    lambda x, y, w: (-np.average(x[range(len(y)), y], weights=w[y]), w[y].sum()),
+)
+
+
+def _stepping(operator, states, *settings):
+    """The new state, from copies of the first `states` inputs. None in `settings` is the gradient."""
+
+    def step(*tensors):
+        copies = [tensor.copy() for tensor in tensors[:states]]
+        operator(*copies, *[tensors[-1] if setting is None else setting for setting in settings])
+        return tuple(copies)
+
+    return step
+
+
+family(
+    "optimizer steps",
+    [floats(4), positive(4), positive(4), floats(4)],
+    (_stepping(ops.ApplyGradientDescent(), 1, 0.1, None), lambda w, a, b, g: w - 0.1 * g),
+    (_stepping(ops.ApplyAdagrad(), 2, 0.1, None), ref.adagrad),
+    (_stepping(ops.ApplyProximalAdagrad(), 2, 0.1, 5.0, 0.3, None), partial(ref.adagrad, l1=5.0, l2=0.3)),
+    (_stepping(ops.AdamWeightDecay(), 3, 0.1, 0.9, 0.8, 0.01, 0.3, None), ref.adam_weight_decay),
+    (_stepping(ops.ApplyAdaMax(), 3, 0.5, 0.1, 0.9, 0.8, 0.01, None), ref.adamax),
+    (_stepping(ops.ApplyAdadelta(), 3, 0.1, 0.9, 0.01, None), ref.adadelta),
+    (_stepping(ops.ApplyRMSProp(), 3, 0.1, None, 0.9, 0.8, 0.01), ref.rmsprop),
+    (_stepping(ops.ApplyFtrl(), 3, None, 0.1, 1.0, 0.3, -0.5), ref.ftrl),
+    (
+        lambda w, a, b, g: ops.SGD(0.2, 0.3)(w * 1, g, 0.1, a * 1, 0.9, (b > 1).astype(w.dtype)),
+        lambda w, a, b, g: w - 0.1 * np.where(b > 1, g + 0.3 * w, 0.9 * a + 0.8 * (g + 0.3 * w)),
+    ),
+    differentiable=False,
+)

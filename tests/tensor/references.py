@@ -1,5 +1,7 @@
 """Slow, plain definitions of the operators that NumPy and SciPy lack. Nothing here uses graphcell."""
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
@@ -86,3 +88,49 @@ def cumsum(x, axis, exclusive, reverse):
     earlier = np.tri(count, k=-int(exclusive), dtype=x.dtype)
     sums = np.moveaxis(x, axis, -1) @ (earlier if reverse else earlier.T)
     return np.moveaxis(sums, -1, axis)
+
+
+def adaptive_pool(reduce, x, size):
+    def spans(old, new):
+        return [slice(math.floor(i * old / new), math.ceil((i + 1) * old / new)) for i in range(new)]
+
+    rows, columns = map(spans, x.shape[2:], size)
+    return np.moveaxis([[reduce(x[..., r, c], axis=(2, 3)) for c in columns] for r in rows], (0, 1), (2, 3))
+
+
+# Optimizers' steps at a rate of 0.1: (weight, two states, gradient) gives the new weight and states.
+
+
+def adagrad(w, squares, _, g, l1=0.0, l2=0.0):
+    squares = squares + g**2
+    rate = 0.1 / np.sqrt(squares)
+    moved = w - rate * g
+    return np.sign(moved) * np.maximum(abs(moved) - rate * l1, 0) / (1 + rate * l2), squares
+
+
+def adam_weight_decay(w, m, v, g):
+    m, v = 0.9 * m + 0.1 * g, 0.8 * v + 0.2 * g**2
+    return w * (1 - 0.1 * 0.3) - 0.1 * m / (np.sqrt(v) + 0.01), m, v
+
+
+def adamax(w, m, v, g):
+    m, v = 0.9 * m + 0.1 * g, np.maximum(0.8 * v, abs(g))
+    return w - 0.2 * m / (v + 0.01), m, v
+
+
+def adadelta(w, squares, steps, g):
+    squares = 0.9 * squares + 0.1 * g**2
+    step = g * np.sqrt((steps + 0.01) / (squares + 0.01))
+    return w - 0.1 * step, squares, 0.9 * steps + 0.1 * step**2
+
+
+def rmsprop(w, square, velocity, g):
+    square = 0.9 * square + 0.1 * g**2
+    velocity = 0.8 * velocity + 0.1 * g / np.sqrt(square + 0.01)
+    return w - velocity, square, velocity
+
+
+def ftrl(w, squares, z, g):
+    grown = squares + g**2
+    z = z + g - (np.sqrt(grown) - np.sqrt(squares)) / 0.1 * w
+    return np.where(abs(z) > 1, (np.sign(z) - z) / (np.sqrt(grown) / 0.1 + 0.6), 0), grown, z

@@ -1,5 +1,3 @@
-import inspect
-
 import numpy as np
 import pytest
 
@@ -85,8 +83,15 @@ def test_compiled_gradients_match_eager_ones(row, eager_mode):
     assert_same(gc.ms_function(gradient, strict=True)(*map(Tensor, row.arrays())), expected, 1e-4)
 
 
-def test_every_operator_is_in_the_table_or_has_a_test_of_its_own():
-    random = {"Dropout", "DropoutDoMask", "DropoutGenMask", "StandardNormal", "UniformReal"}
-    others = {"DType", "Partial", "Print", "Rank", "Shape", "Size", "Unique"}
-    classes = {kind.__name__ for _, kind in inspect.getmembers(operators, inspect.isclass)}
-    assert classes - {row.name.split("-")[0] for row in ROWS} == random | others
+def test_every_operator_is_in_the_table_or_has_a_test_of_its_own(monkeypatch):
+    called, call = set(), gc.ops.Primitive.__call__
+    monkeypatch.setattr(gc.ops.Primitive, "__call__", lambda op, *xs: called.add(op.name) or call(op, *xs))
+    for row in ROWS:
+        row.function()(*map(Tensor, row.arrays()))
+    monkeypatch.undo()
+    families = operators.ascend, operators.collectives, operators.random
+    elsewhere = {name for family in families for name in family.__all__}
+    elsewhere |= {"DType", "InvertPermutation", "IsSubClass", "Partial", "Print", "Rank", "Shape", "Size"}
+    elsewhere |= {"MaskedSelect", "NonZero", "Unique"}
+    elsewhere |= {f"{kind}Summary" for kind in ("Histogram", "Image", "Scalar", "Tensor")}
+    assert {getattr(operators, name).__name__ for name in operators.__all__} - called == elsewhere

@@ -213,7 +213,7 @@ class OneHot(Cell):
 
 
 class Pad(Cell):
-    """`paddings` holds (before, after) for each axis. `mode` is "CONSTANT" for zeros, or an `ops.MirrorPad`'s."""
+    """`paddings` holds (before, after) for each axis. `mode` is "CONSTANT", "REFLECT" or "SYMMETRIC"."""
 
     def __init__(self, paddings: tuple[tuple[int, int], ...], mode: str = "CONSTANT") -> None:
         super().__init__()

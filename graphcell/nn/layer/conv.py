@@ -115,7 +115,7 @@ class Conv2dTranspose(_Convolution):
         self.conv2d_transpose = P.Conv2DTranspose(self.in_channels, self.kernel_size, **geometry)
 
     def construct(self, x: Tensor) -> Tensor:
-        shape = transposed_shape(self.conv2d_transpose, x.shape, self.out_channels, self.output_padding)
+        shape = transposed_shape(x.shape, self.conv2d_transpose, self.out_channels, self.output_padding)
         return self._biased(self.conv2d_transpose(x, self.weight, shape))
 
 

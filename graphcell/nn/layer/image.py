@@ -11,8 +11,8 @@ from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "ConstantPad2d", "PixelShuffle", "PixelUnshuffle", "ReflectionPad2d", "ReplicationPad2d", "ResizeBilinear",
-    "Upsample", "ZeroPad2d",
+    "ConstantPad2d", "PixelShuffle", "PixelUnshuffle", "ReflectionPad2d", "ReplicationPad2d",
+    "ResizeBilinear", "Upsample", "ZeroPad2d",
 ]  # fmt: skip
 
 

@@ -16,7 +16,8 @@ from graphcell.tensor.rank_sums import reduce_gradients
 from graphcell.transforms.gradients import GradOperation, value_and_grad
 
 __all__ = [
-    "ForwardValueAndGrad", "ParameterUpdate", "TrainOneStepCell", "WithEvalCell", "WithGradCell", "WithLossCell",
+    "ForwardValueAndGrad", "ParameterUpdate", "TrainOneStepCell", "WithEvalCell", "WithGradCell",
+    "WithLossCell",
 ]  # fmt: skip
 
 

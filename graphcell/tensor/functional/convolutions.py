@@ -74,7 +74,7 @@ def conv1d(
     ).squeeze(2)
 
 
-def transposed_shape(operator: P.Conv2DTranspose, shape: Sequence[int], channels: int, extra: Any) -> Any:
+def transposed_shape(shape: Sequence[int], operator: P.Conv2DTranspose, channels: int, extra: Any) -> Any:
     """The shape that `operator` gives an input of `shape`. `extra` is added at the bottom and the right."""
     if len(shape) != 4:
         raise ValueError(
@@ -109,5 +109,5 @@ def conv_transpose2d(
     x, weight = as_tensor(input), _with_rank(weight, 4, "a weight")
     settings = {"stride": stride, "dilation": dilation, "group": to_int(groups, "groups", minimum=1)}
     transpose = P.Conv2DTranspose(weight.shape[0], weight.shape[2:], "pad", _sides(padding), **settings)
-    y = transpose(x, weight, transposed_shape(transpose, x.shape, weight.shape[1] * groups, output_padding))
+    y = transpose(x, weight, transposed_shape(x.shape, transpose, weight.shape[1] * groups, output_padding))
     return y if bias is None else P.BiasAdd()(y, bias)

@@ -6,16 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from graphcell.ir.primitives.indexing import gather
-from graphcell.ir.primitives.views import reshaped
 from graphcell.ir.types import Shape
-from graphcell.ir.values import NDArray, Value
-from graphcell.tensor import arithmetic, shaping
-from graphcell.tensor.arguments import to_choice, to_flag, to_ints
+from graphcell.ir.values import Value
+from graphcell.tensor import shaping
+from graphcell.tensor.arguments import to_choice, to_ints
 from graphcell.tensor.operands import value_of
-from graphcell.tensor.primitive import Primitive
 
 Pair = tuple[int, int]
 

@@ -16,7 +16,7 @@ from graphcell.ir.primitives.sources import filled, full_like, iota, zeros
 from graphcell.ir.primitives.views import broadcast_to, pad, reshaped, slice_axis, spread
 from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic, reducing, shaping
-from graphcell.tensor.arguments import to_axis, to_dtype, to_flag, to_int
+from graphcell.tensor.arguments import to_axis, to_dtype, to_flag, to_float, to_int
 from graphcell.tensor.operands import value_of
 from graphcell.tensor.positions import along_axis, integers, one_hot
 from graphcell.tensor.primitive import Primitive

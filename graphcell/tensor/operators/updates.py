@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from graphcell.ir.primitives.elementwise import sqrt
 from graphcell.ir.primitives.indexing import scatter, scatter_add
 from graphcell.ir.values import Value
 from graphcell.tensor.arguments import kind_of, to_flag
-from graphcell.tensor.operands import fitted, storable, unify, value_of
+from graphcell.tensor.operands import storable, value_of
 from graphcell.tensor.operators.elementwise import applying
 from graphcell.tensor.operators.gathers import coordinates
 from graphcell.tensor.positions import positions
