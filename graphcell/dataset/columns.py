@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -28,6 +28,10 @@ def row_of(columns: Sequence[Column], index: int) -> list[Any]:
     return [column[index] if isinstance(column, list) else column[index, ...] for column in columns]
 
 
+def rows_in(column: Column) -> Iterable[Any]:
+    return column if isinstance(column, list) or column.ndim > 1 else map(np.asarray, column)
+
+
 def copied_columns(rows: Sequence[Sequence[NDArray]]) -> list[Column]:
     return [[value.copy() for value in column] for column in zip(*rows)]
 
@@ -35,12 +39,11 @@ def copied_columns(rows: Sequence[Sequence[NDArray]]) -> list[Column]:
 def stacked(column: Column, name: str) -> NDArray:
     if isinstance(column, np.ndarray):
         return np.ascontiguousarray(column)
-    for value in column:
-        if value.shape != column[0].shape:
-            raise ValueError(
-                f"batch: the column {name!r} has the shapes {column[0].shape} and {value.shape}. "
-                "Resize or pad its rows to one shape first."
-            )
+    if len(shapes := {value.shape for value in column}) > 1:
+        raise ValueError(
+            f"batch: the column {name!r} has the shapes {min(shapes)} and {max(shapes)}. "
+            "Resize or pad its rows to one shape first."
+        )
     return np.array(column)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.dataset.columns import Column, for_each, row_of, to_array
+from graphcell.dataset.columns import Column, for_each, rows_in, to_array
 from graphcell.dataset.randomness import derive, for_rows
 from graphcell.dataset.stages import OrderKeeping, Ticket
 from graphcell.dataset.transforms.base import Transform
@@ -66,29 +66,35 @@ class Map(OrderKeeping):
     ) -> list[Column]:
         is_ours = isinstance(operation, Transform)
 
-        def apply(index: int) -> tuple[Any, ...]:
+        def apply(row: tuple[Any, ...]) -> tuple[Any, ...]:
             try:
-                result = for_rows([tickets[index]], start, operation, *row_of(columns, index))
-            except StopIteration as error:  # which would pass for the end of the data
-                raise RuntimeError("map: an operation raised StopIteration.") from error
+                result = for_rows(row[:1], start, operation, *row[1:])
             except Exception as error:
-                where = f"{self.parent.describe(tickets[index])}, column {', '.join(self.input_names)}"
-                if is_ours and isinstance(error, ValueError):
-                    raise ValueError(f"{error} ({where})") from None
-                error.add_note(f"Raised by map, on {where}.")
-                raise
-            results = result if isinstance(result, tuple) else (result,)
-            # Other objects, such as Pillow's images, reach the next operation as they are.
-            return tuple(
-                to_array(v) if isinstance(v, np.ndarray | Tensor) and not is_ours else v for v in results
-            )
+                raise self._located(error, row[0], is_ours) from error.__cause__
+            return tuple(map(_detached, result)) if isinstance(result, tuple) else (_detached(result),)
 
-        rows = for_each(apply, range(len(tickets)), self.workers if is_ours else 1)
+        rows = for_each(apply, list(zip(tickets, *map(rows_in, columns))), self.workers if is_ours else 1)
         if len(counts := set(map(len, rows))) > 1:
             raise ValueError(
                 f"map: an operation gave {min(counts)} values for one row and {max(counts)} for another."
             )
         return [list(column) for column in zip(*rows)]
+
+    def _located(self, error: Exception, ticket: Ticket, is_ours: bool) -> Exception:
+        where = f"{self.parent.describe(ticket)}, column {', '.join(self.input_names)}"
+        if isinstance(error, StopIteration):  # which would pass for the end of the data
+            return RuntimeError(f"map: an operation raised StopIteration on {where}.")
+        if is_ours and isinstance(error, ValueError):
+            return ValueError(f"{error} ({where})")
+        error.add_note(f"Raised by map, on {where}.")
+        return error
+
+
+def _detached(value: Any) -> Any:
+    """An operation may use its buffer again. Objects such as Pillow's images go on as they are."""
+    return (
+        value.copy() if type(value) is np.ndarray else to_array(value) if isinstance(value, Tensor) else value
+    )
 
 
 def _as_batch(transform: Transform, columns: list[Column]) -> Any:

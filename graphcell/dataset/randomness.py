@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import threading
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,33 +20,27 @@ def derive(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
 
 
-class _Work(threading.local):
-    """The tickets of the rows that this thread is working on, and where each row's next number is."""
-
-    tickets: Sequence[tuple[int, Any]] = ()
-    position = 0
-
-
-_work = _Work()
+# The tickets of the rows that this thread is working on, and where each row's next number is.
+_work: ContextVar[tuple[Sequence[tuple[int, Any]], int]] = ContextVar("work", default=((), 0))
 
 
 def for_rows(tickets: Sequence[tuple[int, Any]], start: int, function: Callable[..., R], *args: Any) -> R:
     """Call the function. What it takes from `draw` comes from these rows' streams, from `start` on."""
-    before = _work.tickets, _work.position
-    _work.tickets, _work.position = tickets, start
+    token = _work.set((tickets, start))
     try:
         return function(*args)
     finally:
-        _work.tickets, _work.position = before
+        _work.reset(token)
 
 
 def draw(images: int, count: int) -> NDArray:
     """(images, count) numbers in [0, 1). Outside a pipeline they come from `numpy.random`."""
-    if not _work.tickets:
+    tickets, start = _work.get()
+    if not tickets:
         return np.random.random((images, count))
-    keys, start = np.array([key for key, _ in _work.tickets], np.uint64), _work.position
-    _work.position += images * count // len(keys)
-    offsets = np.arange(start, _work.position, dtype=np.uint64) * np.uint64(_GOLDEN)
+    keys, end = np.array([key for key, _ in tickets], np.uint64), start + images * count // len(tickets)
+    _work.set((tickets, end))
+    offsets = np.arange(start, end, dtype=np.uint64) * np.uint64(_GOLDEN)
     bits = _scrambled(_scrambled(keys)[:, None] + offsets)
     return (bits >> 11).reshape(images, count) * 2.0**-53
 

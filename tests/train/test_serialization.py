@@ -157,8 +157,7 @@ def test_names_may_differ_by_a_prefix_unless_loading_is_strict():
 def test_a_prefix_is_not_guessed_between_equals_or_taken_from_optimizer_state():
     twins = Holder(a=nn.Dense(1, 1), b=nn.Dense(1, 1)).parameters_dict()
     assert gc.load_param_into_net(nn.Dense(1, 1), twins).not_loaded == ["weight", "bias"]
-    state = nn.Momentum(nn.Dense(1, 1).trainable_params(), 0.1, 0.9).parameters_dict()
-    del state["bias"]
+    state = {"weight": Tensor([[1.0]]), "moments.bias": Tensor([1.0])}
     assert gc.load_param_into_net(nn.Dense(1, 1), state).not_loaded == ["bias"]
 
 

@@ -35,8 +35,8 @@ class Leftovers(NamedTuple):
 def load_param_into_net(net: Cell, parameter_dict: Mapping[str, Any], strict_load: bool = False) -> Leftovers:
     """Copy tensors into the Parameters of the same names. Gives `(not loaded, unused)`, as lists of names.
 
-    Unless `strict_load`, the names may differ by a prefix, and floats and integers are converted to the
-    width of their Parameter. If any tensor does not fit, this raises `CheckpointError` and changes nothing.
+    Unless `strict_load`, the names may all differ by one prefix, and floats and integers are converted to
+    their Parameter's width. If any tensor does not fit, this raises `CheckpointError` and changes nothing.
     """
     arguments.instance(_OWNER, "net", net, Cell, "a Cell")
     arguments.instance(_OWNER, "parameter_dict", parameter_dict, Mapping, "a dict")
@@ -47,10 +47,11 @@ def load_param_into_net(net: Cell, parameter_dict: Mapping[str, Any], strict_loa
     parameters = net.parameters_dict()
     sources = {name: name for name in parameters if name in tensors}
     if not arguments.flag(_OWNER, "strict_load", strict_load):
-        # A Cell inside another has longer names than it had when it was saved alone, and the reverse.
-        paths = {p.name: path for path, p in net.parameters_and_names()}
-        sources |= _under_one_prefix({name: name for name in parameters}, tensors, sources)
-        sources |= _under_one_prefix(paths, tensors, sources)
+        # A Cell inside another has longer names than it has alone. Once any name matches, though, a prefix
+        # marks something else, such as an optimizer's "moments.".
+        paths = {path: parameter.name for path, parameter in net.parameters_and_names()}
+        for endings in {name: name for name in parameters}, paths:
+            sources = sources or _under_one_prefix(endings, tensors)
     arrays = [(parameters[name], whole_array(tensors[source])) for name, source in sources.items()]
     assign(arrays, convert=not strict_load)
 
@@ -61,23 +62,14 @@ def load_param_into_net(net: Cell, parameter_dict: Mapping[str, Any], strict_loa
     return Leftovers(missing, [name for name in parameter_dict if name not in used])
 
 
-def _under_one_prefix(
-    endings: Mapping[str, str], saved: Iterable[str], matched: Mapping[str, str]
-) -> dict[str, str]:
-    """Saved names for the unmatched Parameters, if one prefix to their `endings` fits better than others."""
-    owners = {ending: name for name, ending in endings.items()}
-    used = set(matched.values())
+def _under_one_prefix(endings: Mapping[str, str], saved: Iterable[str]) -> dict[str, str]:
+    """The saved name for each Parameter's, if one prefix to their `endings` fits better than any other."""
     fits: dict[str, dict[str, str]] = defaultdict(dict)
     for source in saved:
         for cut in 0, *(index + 1 for index, letter in enumerate(source) if letter == "."):
-            if source not in used and source[cut:] in owners:
-                fits[source[:cut]][owners[source[cut:]]] = source
-    # A prefix that also goes with a matched name marks something else, such as an optimizer's "moments.".
-    ranked = sorted(
-        (-len(fit), prefix.count("."), prefix)
-        for prefix, fit in fits.items()
-        if matched.keys().isdisjoint(fit)
-    )
+            if source[cut:] in endings:
+                fits[source[:cut]][endings[source[cut:]]] = source
+    ranked = sorted((-len(fit), prefix.count("."), prefix) for prefix, fit in fits.items())
     if not ranked or (len(ranked) > 1 and ranked[0][:2] == ranked[1][:2]):
         return {}
     return fits[ranked[0][2]]
@@ -99,7 +91,8 @@ def assign(pairs: Iterable[tuple[Parameter, NDArray]], convert: bool = True) -> 
     if problems:
         lines = _listed(problems, "\n  ")
         raise CheckpointError(f"The checkpoint does not fit the net, so nothing was loaded:\n  {lines}")
-    for parameter, tensor in ready:
+    while ready:  # frees each copy as soon as it is used
+        parameter, tensor = ready.pop()
         parameter.set_data(tensor)
 
 
