@@ -6,9 +6,10 @@ builder it writes them into the graph; over another tape it gives higher orders.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 from graphcell.ir.graph import Graph, Node, rebind, replay, rewrite
@@ -25,7 +26,7 @@ from graphcell.ir.primitive import (
 )
 from graphcell.ir.primitives.elementwise import copy
 from graphcell.ir.primitives.storage import barrier
-from graphcell.ir.values import Array, Value
+from graphcell.ir.values import Array, Value, Var
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +110,12 @@ class Tape(Interpreter):
 
         self._entries.append(_Entry(Step(read, graph.outputs, {}, needed), pullback, nodes[-1].origin))
 
+    def substitute(self, computed: Value, equal: Value) -> Value:
+        """`equal`, which holds the numbers of `computed` and from now on passes its gradient on to it."""
+        if computed in self.tracked:
+            self._record(Step([computed], [equal], {}, [True]), lambda cotangents: cotangents)
+        return equal
+
     def _record(self, step: Step, pullback: Pullback) -> None:
         for output in step.outputs:
             self.watch(output)
@@ -170,17 +177,29 @@ def active_tapes() -> list[Tape]:
 
 
 def pull_back(
-    graph: Graph, arguments: Sequence[Value], needed: Sequence[bool], seeds: Cotangents
+    graph: Graph,
+    arguments: Sequence[Value],
+    needed: Sequence[bool],
+    seeds: Cotangents,
+    saved: Mapping[Var, Value] = MappingProxyType({}),
 ) -> list[Value | None]:
-    """Run `graph` again, without its effects, and return the cotangents of the `needed` arguments."""
+    """Run `graph` again, without its effects, and return the cotangents of the `needed` arguments.
+
+    The `saved` values of the first run are used in place of new ones.
+    """
     # Copies keep apart the gradients of a value that is passed twice.
     arguments = [copy(value) if need else value for value, need in zip(arguments, needed, strict=True)]
     tape = Tape()
     for value, need in zip(arguments, needed):
         if need:
             tape.watch(value)
+
+    def visit(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+        results = zip(node.outputs, _without_effects(node, operands))
+        return [tape.substitute(x, saved[var]) if var in saved else x for var, x in results]
+
     with tape.active():
-        outputs = replay(graph, arguments, _without_effects)
+        outputs = replay(graph, arguments, visit)
     found = tape.gradients(outputs, seeds, arguments)
     tape.release()
     return found

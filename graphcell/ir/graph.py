@@ -23,11 +23,15 @@ class Node:
 
     @property
     def regions(self) -> dict[str, Graph]:
+        if not self.primitive.multiple:
+            return {}
         return {name: value for name, value in self.params.items() if isinstance(value, Graph)}
 
     @property
     def has_effect(self) -> bool:
-        return self.primitive.effect or any(region.has_effect for region in self.regions.values())
+        if self.primitive.effect or not self.primitive.multiple:
+            return self.primitive.effect
+        return any(region.has_effect for region in self.regions.values())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +90,7 @@ def map_regions(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
     """`graph` with each region of its own nodes changed."""
     nodes = [
         replace(node, params=node.params | {name: change(region) for name, region in regions.items()})
-        if node.primitive.multiple and (regions := node.regions)
+        if (regions := node.regions)
         else node
         for node in graph.nodes
     ]

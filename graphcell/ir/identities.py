@@ -6,6 +6,7 @@ the operands and the parameters. It returns the replacement, or None.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any
 
 from graphcell.ir.dtypes import DType
 from graphcell.ir.origin import Origin
-from graphcell.ir.primitive import Params, Primitive, at
+from graphcell.ir.primitive import Params, Primitive, at, state
 from graphcell.ir.primitives import elementwise as ew
 from graphcell.ir.primitives import views
 from graphcell.ir.primitives.contractions import matmul
@@ -34,6 +35,8 @@ class Definition:
 
 Definitions = Mapping[Value, Definition]
 Rule = Callable[..., Value | None]
+
+_MOST_PARTS = 512
 
 
 def fill_of(x: Value) -> Any:
@@ -82,7 +85,30 @@ def _add(known: Definitions, x: Value, y: Value) -> Value | None:
     if inner and fill_of(inner.operands[0]) == 0 and (inner.origin.backward or x.dtype.is_integer):
         with at(inner.origin):
             return scatter_add(x, *inner.operands[1:], **inner.params)
-    return None
+    return _joined(known, x, y) if state.origin.backward else None
+
+
+def _joined(known: Definitions, *terms: Value) -> Value | None:
+    """The gradients of the parts of a `split` are joined, rather than each padded with zeros and added."""
+    pads, pending = list[Definition](), list(terms)
+    while pending:
+        made = known.get(pending.pop())
+        if made and made.primitive is ew.add and len(pending) + len(pads) < _MOST_PARTS:
+            pending += made.operands
+        elif made and made.primitive is views.pad and made.params["value"] == 0:
+            pads.append(made)
+        else:
+            return None
+    pads.sort(key=lambda made: made.params["starts"])
+    parts, shape = [made.operands[0] for made in pads], terms[0].shape
+    cut = {axis for part in parts for axis, dim in enumerate(part.shape) if dim != shape[axis]}
+    if len(cut) != 1:
+        return None
+    (axis,) = cut
+    edges = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+    is_dense = all(made.params["steps"][axis] == 1 for made in pads)
+    tiles = edges == [*[made.params["starts"][axis] for made in pads], shape[axis]]
+    return views.concat(*parts, axis=axis) if is_dense and tiles else None
 
 
 def _mul(known: Definitions, x: Value, y: Value) -> Value | None:

@@ -56,6 +56,11 @@ _SOURCES = (sources.full, sources.constant, sources.iota)
 _KEEP_A_FILL = (views.reshape, views.broadcast, views.transpose, views.reverse, views.slice_, views.windows)
 
 
+def is_pure(primitive: Primitive) -> bool:
+    """Whether its nodes may be evaluated anywhere, and merged."""
+    return primitive in _PURE
+
+
 def simplify(graph: Graph) -> Graph:
     """An equivalent graph with the same signature. It can no longer be differentiated.
 
@@ -97,7 +102,8 @@ class _Simplifier(Builder):
         return super().apply(primitive, operands, params)
 
     def _pure(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Sequence[Value]:
-        key = (primitive, *operands, *[(name, _hashable(params[name])) for name in sorted(params)])
+        settings = [(name, _hashable(params[name])) for name in sorted(params)] if params else ()
+        key = (primitive, *operands, *settings)
         if key in self._computed:
             return self._computed[key]
         shorter = IDENTITIES[primitive](self._known, *operands, **params) if primitive in IDENTITIES else None

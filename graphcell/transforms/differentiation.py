@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
-import linecache
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from graphcell.frontend.errors import warn_at
+from graphcell.frontend.looking import only_looks
 from graphcell.frontend.protocol import gradients, higher_order
 from graphcell.ir.autodiff import Tape
 from graphcell.ir.dtypes import DType
@@ -155,22 +154,11 @@ def _seeds(outputs: Sequence[Value], seeds: Tensors | None) -> list[Value | None
 
 def _warn_of_escapes(tape: Tape, outputs: Sequence[Value]) -> None:
     for origin in dict.fromkeys(origin for value, origin in tape.escapes if value not in outputs):
-        if not _only_looks(origin):
+        if not only_looks(origin):
             message = (
                 f"No gradient flows through the Python or NumPy value that is taken from a tensor at {origin}"
             )
             warn_at(message, origin.file, origin.line)
-
-
-def _only_looks(origin: Origin) -> bool:
-    """Whether the line prints, logs or tests the value, so that it does not come back as data."""
-    line = linecache.getline(origin.file, origin.line).strip()
-    if line.startswith(("if ", "elif ", "while ")):
-        return line.endswith(":")
-    try:
-        return isinstance(ast.parse(line).body[0], ast.Assert) or line.startswith(("print(", "log"))
-    except (SyntaxError, IndexError):
-        return False
 
 
 @higher_order

@@ -67,14 +67,14 @@ class _Call(Transformed):
 
 
 class _Backward(Transformed):
-    def _invoke(self, /, inputs: Any, v: Any) -> Any:  # type: ignore[override]
+    def _invoke(self, /, inputs: Any, v: Any) -> Any:
         output, pullback = vjp(self.fn, *_arguments(inputs))
         found = pullback(v)
         return output, found[0] if isinstance(inputs, Tensor) else found
 
 
 class _Forward(Transformed):
-    def _invoke(self, /, inputs: Any, v: Any, has_aux: bool) -> Any:  # type: ignore[override]
+    def _invoke(self, /, inputs: Any, v: Any, has_aux: bool) -> Any:
         _require_tensors(_arguments(inputs), "jvp")
         directions = _matching(v, [tensor.shape for tensor in tensors_in(inputs)], "input")
         output, pullback, *aux = vjp(self.fn, *_arguments(inputs), has_aux=has_aux)

@@ -114,6 +114,7 @@ def test_weights_that_are_returned_are_not_fused():
 
 def test_masked_keys_are_left_out_only_where_that_changes_nothing(monkeypatch):
     proofs = []
+    monkeypatch.setenv("GRAPHCELL_CACHE_SIZE", "0")
     monkeypatch.setattr(
         attention_kernels.masking,
         "find_masking",

@@ -316,8 +316,8 @@ class _Emitter:
                 block.at(local, column).store(point.real(expr).splat(width))
         end = code.counter(vectors * width, self.padded_keys + 1)
         for block in self.weights.values():
-            for column in range(0, self.overhang, width):
-                block.at(local, end + column).store(self.number(0, width))
+            for offset in range(0, self.overhang, width):
+                block.at(local, end + offset).store(self.number(0, width))
         return row
 
     def start_of(self, store: Store) -> Value:

@@ -1,23 +1,27 @@
 """Primitives that hold regions: branches, loops and users' gradients.
 
-A backward pass runs a region's forward pass again rather than save its intermediate values. So a
-branch saves nothing, and a loop only the values that each iteration starts from.
+A backward pass runs a region's forward pass again rather than save all its intermediate values. A branch
+saves nothing, and a loop the values that each iteration starts from and the results of its products.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from graphcell.ir import dtypes
 from graphcell.ir.autodiff import pull_back
-from graphcell.ir.graph import Graph, OpenRegion, close, open_region, replay
+from graphcell.ir.graph import Graph, OpenRegion, Uses, close, open_region, replay
 from graphcell.ir.primitive import EAGER, Cotangents, Primitive, Pullback, Step, contents
+from graphcell.ir.primitives.contractions import conv, matmul
+from graphcell.ir.primitives.elementwise import add, sub
 from graphcell.ir.primitives.sources import zeros
 from graphcell.ir.primitives.stacks import is_empty, popped, push
 from graphcell.ir.primitives.typing_rules import require
+from graphcell.ir.primitives.views import reshape, transpose
 from graphcell.ir.types import TensorType, stack_of
-from graphcell.ir.values import Array, NDArray, Value
+from graphcell.ir.values import Array, NDArray, Value, Var
 
 
 def _run(region: Graph, arrays: Sequence[NDArray]) -> list[NDArray]:
@@ -127,13 +131,15 @@ def _while_linearize(
     count = len(body.outputs)
     initial, fixed = inputs[:count], inputs[count:]
     counter = zeros(TensorType(dtypes.int64, (), test.outputs[0].type.place))
+    costly = _worth_saving(body)
+    kept = (*body.inputs[:count], *costly)
 
     def saving_body(done: Value, *values: Value) -> list[Value]:
-        carried, stacks = values[:count], values[count:]
-        return [done + 1, *replay(body, [*carried, *fixed]), *map(push, stacks, carried)]
+        results = replay(replace(body, outputs=body.outputs + kept), [*values[:count], *fixed])
+        return [done + 1, *results[:count], *map(push, values[count:], results[count:])]
 
     done, *results = loop(
-        [counter, *initial, *[zeros(stack_of(value.type)) for value in initial]],
+        [counter, *initial, *[zeros(stack_of(var.type)) for var in kept]],
         lambda _, *values: replay(test, [*values[:count], *fixed])[0],
         saving_body,
         trips,
@@ -144,18 +150,43 @@ def _while_linearize(
         active = _active_inputs(body, varied, cotangents)
 
         def backward_body(left: Value, *values: Value) -> list[Value]:
-            stacks, saved = zip(*map(popped, values[:count]))
-            totals = _scatter(len(inputs), active, values[count:])
-            found = pull_back(body, [*saved, *fixed], varied, totals[:count])
+            stacks, saved = zip(*map(popped, values[: len(kept)]))
+            totals = _scatter(len(inputs), active, values[len(kept) :])
+            products = dict(zip(costly, saved[count:]))
+            found = pull_back(body, [*saved[:count], *fixed], varied, totals[:count], products)
             passed_on = [_or_zeros(found[i], inputs[i]) for i in active if i < count]
             summed = [_accumulated(totals[i], found[i]) for i in active if i >= count]
             return [left - 1, *stacks, *passed_on, *summed]
 
         seeds = [_or_zeros(cotangents[i] if i < count else None, inputs[i]) for i in active]
         final = loop([done, *results[count:], *seeds], lambda left, *_: left > 0, backward_body, trips)
-        return _scatter(len(inputs), active, final[1 + count :])
+        return _scatter(len(inputs), active, final[1 + len(kept) :])
 
     return results[:count], pullback
+
+
+def _worth_saving(body: Graph) -> list[Var]:
+    """The results of products that change from one iteration to the next, or a sum that stands for them.
+
+    One that outgrows its operands, as the scores of attention do, is computed again.
+    """
+    uses, changing = Uses(body), set(body.inputs[: len(body.outputs)])
+    saved: dict[Var, None] = {}
+    for node in body.nodes:
+        if changing.isdisjoint(node.inputs):
+            continue
+        changing.update(node.outputs)
+        if node.origin.recomputed:
+            continue
+        if node.primitive in (matmul, conv):
+            if node.outputs[0].type.size < sum(var.type.size for var in node.inputs):
+                saved[node.outputs[0]] = None
+        elif node.primitive in (add, sub, reshape, transpose):  # whose gradients do not read their operands
+            for var in node.inputs:
+                if var in saved and uses.only_user(var):
+                    del saved[var]
+                    saved[node.outputs[0]] = None
+    return list(saved)
 
 
 def _active_inputs(body: Graph, varied: Sequence[bool], cotangents: Cotangents) -> list[int]:

@@ -49,9 +49,11 @@ def _elementwise(
     linear: bool = False,
 ) -> Primitive:
     def infer(*types: TensorType) -> TensorType:
-        require_alike(name, kinds, *types)
-        require(all(type is types[0] for type in types), name, "needs operands of one shape", *types)
-        return types[0].with_dtype(result(types[0].dtype))
+        first = types[0]
+        if types.count(first) < len(types) or first.dtype.kind not in kinds:
+            require_alike(name, kinds, *types)
+            require(False, name, "needs operands of one shape", *types)
+        return first.with_dtype(result(first.dtype))
 
     def widened(*arrays: NDArray) -> Any:
         return reference(*map(widen, arrays))
