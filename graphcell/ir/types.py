@@ -37,6 +37,8 @@ class TensorType:
         made.dtype, made.shape, made.place = dtype, tuple(map(int, key[1])), place
         if any(dim < 0 for dim in made.shape):
             raise ValueError(f"a shape cannot have a negative size, got {made.shape}")
+        if made.nbytes >= 2**63:
+            raise MemoryError(f"a tensor of {made} is larger than any machine can address")
         with _interning:
             return _interned.setdefault(key, made)
 
