@@ -1,17 +1,14 @@
-"""Brings a graph down to the primitives that have a lowering, and names its structure."""
+"""Brings a graph down to the primitives that have a lowering."""
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
+from graphcell.backend.fingerprints import fingerprint  # noqa: F401
 from graphcell.backend.lowering.graphs import can_lower
 from graphcell.ir.graph import Graph, Node, replay, rewrite, trace
 from graphcell.ir.primitive import Params, Primitive, bind, state
-from graphcell.ir.primitives import control, effects
+from graphcell.ir.primitives import control
 from graphcell.ir.simplify import simplify
 from graphcell.ir.values import Value
 
@@ -54,22 +51,3 @@ def require_addressable(graph: Graph) -> None:
                 raise MemoryError(
                     f"{node.primitive.name} gives {var.type}, which no memory can hold.\n  {node.origin}"
                 )
-
-
-def fingerprint(graph: Graph) -> bytes:
-    """Equal for graphs that differ only in their origins, and in what their checks raise and logs emit."""
-    numbers = {var: k for k, var in enumerate(graph.inputs)}
-    lines = [repr(graph.input_types)]
-    for node in graph.nodes:
-        params = {} if node.primitive in (effects.check, effects.log) else node.params
-        settings = [(name, _spelled(value)) for name, value in params.items()]
-        lines.append(f"{id(node.primitive)}{[numbers[var] for var in node.inputs]}{settings}")
-        numbers.update({var: len(numbers) + k for k, var in enumerate(node.outputs)})
-    lines.append(repr([numbers[var] for var in graph.outputs]))
-    return hashlib.sha256("\n".join(lines).encode()).digest()
-
-
-def _spelled(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return hashlib.sha256(value.tobytes()).digest()
-    return fingerprint(value) if isinstance(value, Graph) else value

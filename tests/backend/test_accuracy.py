@@ -56,3 +56,13 @@ def test_two_arguments(dtype):
     assert worst_error(e.pow_, np.power, np.abs(x), y[::-1].copy()) <= 2
     assert worst_error(e.pow_, np.power, x, np.trunc(np.nan_to_num(y))) <= 2
     assert worst_error(e.rem, np.fmod, x, y) == 0
+
+
+@np.errstate(invalid="ignore")
+def test_float32_square_roots_are_correctly_rounded():
+    from_one_to_four = np.arange(0x3F800000, 0x40800000, dtype=np.uint32).view(np.float32)
+    each_exponent = np.outer(2.0 ** np.arange(-149, 126), from_one_to_four[7 :: 1 << 18]).astype(np.float32)
+    special = np.repeat(np.array([0, -0.0, np.inf, -np.inf, -1], np.float32), 64)
+    x = np.concatenate([special, each_exponent.ravel(), from_one_to_four])
+    (root,) = compiled(e.sqrt, x).run(x)
+    assert np.array_equal(root, np.sqrt(x), equal_nan=True) and np.signbit(root[64:128]).all()

@@ -79,6 +79,11 @@ CONVOLUTIONS = [
     ((2, 8, 10, 9), (16, 1, 5, 5), ConvGeometry((2, 2), SAME, groups=8)),
     ((2, 64, 32, 32), (64, 64, 3, 3), ConvGeometry(padding=SAME)),
     ((9, 99, 15, 10), (121, 99, 3, 3), ConvGeometry(padding=((3, 0), (1, 2)))),
+    ((16, 40, 1, 2), (36, 40, 3, 3), ConvGeometry(padding=SAME)),
+    ((16, 33, 2, 3), (130, 33, 3, 3), ConvGeometry(padding=SAME)),
+    ((2, 33, 2, 1), (9, 33, 3, 5), ConvGeometry((2, 2), ((1, 1), (4, 4)), (1, 2))),
+    ((16, 19, 5, 5), (19, 1, 3, 3), ConvGeometry((2, 1), SAME, groups=19)),
+    ((32, 64, 8, 11), (72, 64, 3, 3), ConvGeometry(padding=SAME)),
     ((1, 1, 5, 5), (1, 1, 5, 5), ConvGeometry()),
     ((0, 2, 5, 5), (3, 2, 3, 3), ConvGeometry()),
     ((2, 0, 5, 5), (3, 0, 3, 3), ConvGeometry()),
@@ -103,7 +108,7 @@ def test_convolution_and_both_gradients_match_numpy(image, kernel, geometry):
 
 
 def test_the_largest_cases_above_use_winograd():
-    assert sum(winograd.pays_off(dtypes.float32, *case) for case in CONVOLUTIONS) == 2
+    assert sum(winograd.pays_off(dtypes.float32, *case) for case in CONVOLUTIONS) == 3
 
 
 @pytest.mark.parametrize("dtype", [dtypes.float16, dtypes.bfloat16, dtypes.float64], ids=str)

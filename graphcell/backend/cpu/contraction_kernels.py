@@ -7,14 +7,17 @@ strips of rows pass over them, and each strip's sums go through the epilogue whi
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 
-from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
-from graphcell.backend.cpu.depth_blocks import ROUND, DepthBlock, Step, depth_blocks
+from graphcell.backend.cpu.convention import CpuKernel
+from graphcell.backend.cpu.depth_blocks import DepthBlock, Step
+from graphcell.backend.cpu.lookahead import Lookahead, Work
 from graphcell.backend.cpu.loop_kernels import run_stores
+from graphcell.backend.cpu.nests import interleaving
 from graphcell.backend.cpu.operands import LeftOperand, RightOperand
 from graphcell.backend.cpu.tiling import Right, choose_tiling, count
-from graphcell.backend.llvm.values import Value, multiply_add, where
+from graphcell.backend.llvm.values import Value, joined, multiply_add, where
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Contraction
 
@@ -28,7 +31,7 @@ class _Emitter:
         self.code, self.kernel = code, kernel
         self.tiling = tiling = choose_tiling(kernel, code.target)
         self.left, self.right = LeftOperand(code, kernel, tiling), RightOperand(code, kernel, tiling)
-        self.strip_rows = tiling.rows * tiling.tiles_per_strip
+        self.strip_rows = tiling.strip_rows
         self.unit_columns = tiling.panels * tiling.columns
         self.one_block = tiling.block_depth >= kernel.depth.extent  # then one strip's sums are enough
         strips = 1 if self.one_block else tiling.strips
@@ -40,16 +43,20 @@ class _Emitter:
         panels = count(kernel.column.extent, tiling.columns)
         units = [kernel.batch.extent, count(strips, tiling.strips), count(panels, tiling.panels)]
         for batch, down, across in code.parallel(units):
-            for block in depth_blocks(code, kernel, tiling, batch):
+            for number in code.range(tiling.depth_blocks):
+                block = DepthBlock(code, kernel, tiling, batch, number)
                 if tiling.packs_right:
                     for panel in self.members(across, tiling.panels, panels):
                         self.right.pack(block, panel)
                 for strip in self.members(down, tiling.strips, strips):
                     if tiling.packs_left:
                         self.left.pack(block, strip.whole * self.strip_rows)
-                    for tile in self.members(strip.whole, tiling.tiles_per_strip, tiles):
-                        for panel in self.members(across, tiling.panels, panels):
-                            self.add_to_sums(block, strip, tile, panel, self.multiply(block, tile, panel))
+                    ahead = Lookahead(Work(block, down, across), strip, units)
+                    for panel in self.members(across, tiling.panels, panels):
+                        for tile in self.members(strip.whole, tiling.tiles_per_strip, tiles):
+                            self.add_to_sums(
+                                block, strip, tile, panel, self.multiply(block, tile, panel, ahead)
+                            )
                     with code.function.if_(block.is_last()):
                         self.epilogue(block, strip, across)
 
@@ -57,14 +64,13 @@ class _Emitter:
         """A loop over one group of `size` things. The last group may have fewer."""
         return (Step(*pair) for pair in self.code.steps(group * size, size, in_all))
 
-    def multiply(self, block: DepthBlock, tile: Step, panel: Step) -> list[list[Value]]:
+    def multiply(self, block: DepthBlock, tile: Step, panel: Step, ahead: Lookahead) -> list[list[Value]]:
         function, kernel, tiling = self.code.function, self.kernel, self.tiling
         rows, columns = self.left.rows(tile), self.right.columns(panel)
         zero = function.constant(self.sums.element.times(tiling.width), 0)
         totals = [[function.variable(zero) for _ in columns] for _ in rows]
         unpacked = [kernel.left] * (not tiling.packs_left) + [kernel.right] * (not tiling.packs_right)
-        prefetch = functools.partial(self.prefetch, block, tile.whole * tiling.rows, columns)
-        for k in block.steps(unpacked, len(rows) * len(columns), each_round=prefetch):
+        for k in block.steps(unpacked, len(rows) * len(columns), functools.partial(ahead.fetch, tile, panel)):
             rights = self.right.vectors(block, panel, columns, k)
             for i, row in enumerate(rows):
                 left = self.left.element(block, tile, Step(ZERO + i, row), k)
@@ -72,19 +78,6 @@ class _Emitter:
                     total.value = multiply_add(left, right, total.value)
         values = [[total.value for total in row] for row in totals]
         return [[lane_sums(row)] for row in values] if tiling.right is Right.DOT else values
-
-    def prefetch(self, block: DepthBlock, first_row: Index, columns: list[Index], k: Step) -> None:
-        """While this tile computes, fetch some of the next one's rows, and of what its epilogue touches."""
-        code, kernel, height = self.code, self.kernel, self.tiling.rows
-        if not self.tiling.packs_left:
-            for i in range(height):
-                block.prefetch(kernel.left, first_row + height + i, ZERO, k.whole)
-        turn = k.local // ROUND
-        with code.function.if_((code.value(turn) < height) & block.is_last()):
-            for buffer, index in kernel.accesses:
-                if index.stride(kernel.row) != 0 and index.stride(kernel.column) == 1:
-                    for column in columns[:: LINE_BYTES // code.target.vector_bytes]:
-                        block.at(first_row + turn, column, ZERO).prefetch(buffer, index)
 
     def row_of_sums(self, strip: Step, row: Index) -> Index:
         return (row if self.one_block else strip.local * self.strip_rows + row) * self.unit_columns
@@ -104,6 +97,10 @@ class _Emitter:
 
     def epilogue(self, block: DepthBlock, strip: Step, across: Index) -> None:
         kernel, width, columns = self.kernel, self.tiling.width, self.kernel.column.extent
+        registers = interleaving(kernel, kernel.expressions, self.code.target)
+        width *= (
+            math.gcd(registers, self.unit_columns // width, columns // width) if columns % width == 0 else 1
+        )
         for row in self.members(strip.whole, self.strip_rows, kernel.row.extent):
             for vector in self.members(across, self.unit_columns // width, count(columns, width)):
                 lanes = self.code.lanes_below(vector.whole * width, columns, width)
@@ -115,11 +112,7 @@ class _Emitter:
 
 def lane_sums(vectors: list[Value]) -> Value:
     """One vector, whose lane k is the sum of the lanes of vectors[k]. Their number is a power of two."""
-    wanted, joined = len(vectors), vectors
-    while len(joined) > 1:
-        size = 2 * joined[0].lanes
-        joined = [a.shuffle(range(size), b) for a, b in zip(joined[::2], joined[1::2])]
-    (total,) = joined
+    wanted, total = len(vectors), joined(vectors)
     while total.lanes > wanted:
         total = total.shuffle(range(0, total.lanes, 2)) + total.shuffle(range(1, total.lanes, 2))
     return total

@@ -50,6 +50,7 @@ class CpuKernel(KernelBody):
         function = Function(name, [POINTER, POINTER, I64, I64, POINTER])
         slots, operands, self._begin, self._end, self._scratch = function.arguments
         function.converts_halves = "f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
+        function.features = target.features | (set() if target.cpu.startswith("znver") else {"slow-sqrt"})
         pointers = {}
         for k, buffer in enumerate(kernel.arguments):
             address = Pointer(slots, I64)[Pointer(operands, I64)[k]].to(POINTER)

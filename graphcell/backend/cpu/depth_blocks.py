@@ -15,8 +15,8 @@ from graphcell.backend.loops.expressions import Expr, loads
 from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Contraction
 
-ROUND = 16  # steps of the depth between two prefetches
-_LONG_WORK = 1 << 22
+_ROUND = 16  # steps of the depth
+_LONG_WORK = 1 << 20
 _MOST_UNROLLED_PRODUCTS = 96
 
 
@@ -27,6 +27,10 @@ class Step(NamedTuple):
     whole: Index
 
 
+# Called before each round of steps, with the first one's place in the block and their number.
+EachRound = Callable[[Index, int], None]
+
+
 @dataclass(frozen=True)
 class DepthBlock:
     code: CpuKernel
@@ -34,8 +38,6 @@ class DepthBlock:
     tiling: Tiling
     batch: Index
     number: Index
-    outside: Index  # the position in the parts of the depth outside the one that is cut
-    first: Index  # in the part that is cut
 
     @property
     def is_long(self) -> bool:
@@ -46,71 +48,91 @@ class DepthBlock:
         return self.code.value(self.number) == 0
 
     def is_last(self) -> Value:
-        return self.code.value(self.number) == self.number.high
+        return self.code.value(self.number) == self.tiling.depth_blocks - 1
 
     def at(self, row: Index, column: Index, k: Index, lanes: Lanes = SCALAR) -> Point:
         return self.code.at(dict(zip(self.kernel.axes, (self.batch, row, column, k))), lanes)
 
-    def prefetch(self, operand: Expr, row: Index, column: Index, k: Index) -> None:
-        for load in loads([operand]) if self.is_long else ():
-            if load.index.stride(self.kernel.depth) is not None:  # otherwise the address is costly
-                self.at(row, column, k).prefetch(load.buffer, load.index)
+    def _place(self) -> tuple[Index, Index]:
+        """The position in the parts of the depth outside the one that is cut, and the first in that one."""
+        cuts = count(self.tiling.depth_parts[self.tiling.depth_level], self.tiling.depth_step)
+        return self.number // cuts, self.number % cuts * self.tiling.depth_step
+
+    @property
+    def start(self) -> Index:
+        (outside, first), (cut, *inner) = self._place(), self.tiling.depth_parts[self.tiling.depth_level :]
+        return (outside * cut + first) * math.prod(inner)
 
     def strides(self, stride: int) -> Iterator[Step]:
         """One flat loop over the block. Its last stride may reach past the end."""
         cut, *inner = self.tiling.depth_parts[self.tiling.depth_level :]
         inside, most = math.prod(inner), self.tiling.block_depth
-        left = self.code.remaining(self.first * inside, cut * inside, most)
+        left = self.code.remaining(self._place()[1] * inside, cut * inside, most)
         stop = None if left is None else (left + (stride - 1)).binary("udiv", stride)
         for k in self.code.range(count(most, stride), stop):
-            yield Step(k * stride, (self.outside * cut + self.first) * inside + k * stride)
+            yield Step(k * stride, self.start + k * stride)
 
     def steps(
-        self, operands: Sequence[Expr], products: int = 0, each_round: Callable[[Step], None] | None = None
+        self, operands: Sequence[Expr], products: int = 0, each_round: EachRound | None = None
     ) -> Iterator[Step]:
         """Loops in which the operands' addresses need no division. A dot product steps by whole vectors.
 
-        A body of few `products` is unrolled. A long flat loop calls `each_round` every `ROUND` steps.
+        A body of few `products` is unrolled.
         """
         code, tiling, depth = self.code, self.tiling, self.kernel.depth
         cut, *inner = tiling.depth_parts[tiling.depth_level :]
-        is_dot = tiling.right is Right.DOT
-        whole_rounds = math.gcd(tiling.block_depth, cut * math.prod(inner)) % ROUND == 0
-        if any(load.index.stride(depth) is None for load in loads(operands)):
-            for local, position in code.steps(self.first, tiling.depth_step, cut):
-                yield from self._nested(inner, Step(local, self.outside * cut + position), products)
-        elif each_round and self.is_long and whole_rounds and not is_dot:
-            yield from self._rounds(each_round, unrolled=4 if products <= 12 else 2)
-        else:
-            for local, k in self.strides(tiling.width if is_dot else 1):
-                yield Step(local, code.assumed(k, depth.extent))
-
-    def _rounds(self, each_round: Callable[[Step], None], unrolled: int) -> Iterator[Step]:
-        for local, k in self.strides(ROUND):
-            start = self.code.assumed(k // ROUND, self.kernel.depth.extent // ROUND) * ROUND
-            each_round(Step(local, start))
-            for group in self.code.range(ROUND // unrolled):
-                for i in range(unrolled):
-                    yield Step(local + group * unrolled + i, start + group * unrolled + i)
-
-    def _nested(self, parts: Sequence[int], outer: Step, products: int) -> Iterator[Step]:
-        if not parts:
-            yield outer
+        each_round = each_round if self.is_long else None
+        is_flat = all(load.index.stride(depth) is not None for load in loads(operands))
+        if not is_flat and inner:
+            outside, first = self._place()
+            for local, position in code.steps(first, tiling.depth_step, cut):
+                yield from self._nested(inner, Step(local, outside * cut + position), products, each_round)
             return
+        size = self._round(math.gcd(tiling.block_depth, cut * math.prod(inner)), each_round)
+        for local, k in self.strides(size):
+            start = Step(local, k if not is_flat else code.assumed(k // size, depth.extent // size) * size)
+            yield from self._in_round(start, size, products, each_round)
+
+    def _round(self, extent: int, each_round: EachRound | None) -> int:
+        """A number of steps that divides `extent`."""
+        if self.tiling.right is Right.DOT:
+            return self.tiling.width
+        return next(size for size in range(_ROUND, 0, -1) if extent % size == 0) if each_round else 1
+
+    def _in_round(
+        self, start: Step, size: int, products: int, each_round: EachRound | None
+    ) -> Iterator[Step]:
+        if self.tiling.right is Right.DOT:  # the lanes cover the round
+            if each_round:
+                each_round(start.local, size)
+            yield start
+            return
+        if each_round and size >= _ROUND // 4:
+            each_round(start.local, size)
+        unrolled = math.gcd(size, 4 if products <= 12 else 2)
+        for group in self.code.range(size // unrolled):
+            for i in range(unrolled):
+                yield Step(start.local + group * unrolled + i, start.whole + group * unrolled + i)
+
+    def _nested(
+        self, parts: Sequence[int], outer: Step, products: int, each_round: EachRound | None
+    ) -> Iterator[Step]:
         extent, *rest = parts
-        positions: Iterator[Index | int] = self.code.range(extent)
-        if not rest and self.tiling.right is Right.DOT:
-            positions = iter([0])  # the lanes cover the innermost part
-        elif not rest and extent <= 7 and 0 < extent * products <= _MOST_UNROLLED_PRODUCTS:
-            positions = iter(range(extent))
-        for i in positions:
-            yield from self._nested(rest, Step(outer.local * extent + i, outer.whole * extent + i), products)
-
-
-def depth_blocks(code: CpuKernel, kernel: Contraction, tiling: Tiling, batch: Index) -> Iterator[DepthBlock]:
-    blocks = count(tiling.depth_parts[tiling.depth_level], tiling.depth_step)
-    for outside in code.range(math.prod(tiling.depth_parts[: tiling.depth_level])):
-        for i in code.range(blocks):
-            yield DepthBlock(
-                code, kernel, tiling, batch, outside * blocks + i, outside, i * tiling.depth_step
-            )
+        first = Step(outer.local * extent, outer.whole * extent)
+        if each_round and self.tiling.right is not Right.DOT and math.prod(parts) <= _ROUND:
+            each_round(outer.local * math.prod(parts), math.prod(parts))
+            each_round = None
+        if rest:
+            for i in self.code.range(extent):
+                yield from self._nested(rest, Step(first.local + i, first.whole + i), products, each_round)
+        elif (
+            self.tiling.right is not Right.DOT
+            and extent <= 7
+            and 0 < extent * products <= _MOST_UNROLLED_PRODUCTS
+        ):
+            yield from (Step(first.local + i, first.whole + i) for i in range(extent))
+        else:
+            size = self._round(extent, each_round)
+            for i in self.code.range(extent // size):
+                start = Step(first.local + i * size, first.whole + i * size)
+                yield from self._in_round(start, size, products, each_round)

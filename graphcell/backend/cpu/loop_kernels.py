@@ -85,6 +85,7 @@ def _row_buffers(code: CpuKernel, kernel: Loops, nest: Nest) -> dict[Buffer, Buf
 def _sweep(
     code: CpuKernel, kernel: Loops, nest: Nest, stage: Stage, once: Point, rows: dict[Buffer, Buffer]
 ) -> None:
+    nest = nest.widened_for(kernel, stage.stores, code.target) if nest.vector in nest.inner else nest
     plain = [store for store in stage.stores if store.reducer is None]
     totals = {store: _Accumulator(code, store, nest.width) for store in stage.stores if store.reducer}
     needed = {load.buffer for load in loads(store.value for store in stage.stores)} - {

@@ -9,12 +9,15 @@ from dataclasses import dataclass, replace
 from graphcell.backend.cpu.convention import PARALLEL_WORK, CpuKernel
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, power_of_two_above
-from graphcell.backend.loops.expressions import Load, cost, indices_of, lookups_in, walk
+from graphcell.backend.loops.expressions import Apply, Expr, Load, cost, indices_of, lookups_in, walk
 from graphcell.backend.loops.indices import ZERO, Axis, Index, flatten, split_extents
-from graphcell.backend.loops.kernels import Loops
+from graphcell.backend.loops.kernels import Kernel, Loops, Store
 
 _UNIT_POINTS = 2048  # enough to hide the cost of starting a unit
 _WORTH_TRANSPOSING = 1 << 14  # elements; below that, gathering costs less than compiling the shuffles
+_WORTH_INTERLEAVING = 1 << 19
+_LONG_CHAINS = ("exp", "tanh", "sigmoid", "erf", "log", "sin", "cos", "sqrt")
+_LIGHT = 18  # additions
 _ACCUMULATORS = 4  # independent vectors of partial results hide the latency of an addition
 
 Positions = dict[Axis, Index]
@@ -28,9 +31,33 @@ class Nest:
     inner: tuple[Axis, ...]
     vector: Axis | None = None
     width: int = 1
+    is_contiguous: bool = False  # no access along `vector` gathers or scatters
     # An outer part along which the accesses that `vector` scatters are contiguous, as in a transposition.
     partner: Axis | None = None
     crosswise: tuple[Load, ...] = ()  # the loads worth transposing in registers
+
+    def widened_for(self, kernel: Loops, stores: Sequence[Store], target: Target) -> Nest:
+        """This nest with several registers to a vector, if `stores` would otherwise wait for their own results."""
+        if self.vector is None or not self.is_contiguous:
+            return self
+        exprs = walk(store.value for store in stores)
+        is_light_sum = any(store.reducer for store in stores) and cost(exprs) < _LIGHT
+        registers = _ACCUMULATORS if is_light_sum else interleaving(kernel, exprs, target)
+        # Lanes of partial results have to be added up in the end, which a short row does not repay.
+        least = self.width * (4 if self.vector in self.inner and is_light_sum else 1)
+        while registers > 1 and (
+            self.vector.extent < registers * least
+            or self.vector.extent % (registers * self.width)
+            and not is_light_sum
+        ):
+            registers //= 2
+        return replace(self, width=self.width * registers)
+
+
+def interleaving(kernel: Kernel, exprs: Sequence[Expr], target: Target) -> int:
+    """How many registers to take through `exprs` side by side. A core overlaps only so much of long chains."""
+    chains = sum(isinstance(expr, Apply) and expr.primitive.name in _LONG_CHAINS for expr in exprs)
+    return target.registers // (8 * chains) if 0 < chains <= 2 and kernel.work >= _WORTH_INTERLEAVING else 1
 
 
 def join(parts: Sequence[Axis], positions: Positions) -> Index:
@@ -38,23 +65,28 @@ def join(parts: Sequence[Axis], positions: Positions) -> Index:
 
 
 def choose_nest(kernel: Loops, target: Target) -> Nest:
-    chooser = _Chooser(kernel, target)
-    in_order = any(store.running for store in kernel.stores)
-    candidates = [part for part in (*chooser.outer, *(() if in_order else chooser.inner)) if part.extent > 1]
-    vector = min([*reversed(candidates), None], key=chooser.time_per_point)
+    chooser = _Chooser(kernel, target, shortest=1)
+    if 1 < chooser.outer[-1].extent < chooser.lanes // 2 and kernel.outer.extent >= _WORTH_TRANSPOSING:
+        # Gathering one operand may cost less than short vectors for all.
+        chooser = min(chooser, _Chooser(kernel, target, shortest=4 * chooser.lanes), key=lambda c: c.time)
+    vector = chooser.vector
     if vector is None:
         return Nest(chooser.outer, chooser.inner)
-    nest = Nest(chooser.outer, chooser.inner, vector, chooser.width(vector))
-    return chooser.with_partner(nest, vector) if vector in nest.outer else nest
+    nest = Nest(chooser.outer, chooser.inner, vector, chooser.width(vector), chooser.is_contiguous(vector))
+    if vector in nest.inner:
+        return nest
+    nest = chooser.with_partner(nest, vector)
+    return nest if nest.partner else nest.widened_for(kernel, kernel.stores, target)
 
 
 class _Chooser:
-    def __init__(self, kernel: Loops, target: Target) -> None:
+    def __init__(self, kernel: Loops, target: Target, shortest: int) -> None:
+        """No innermost part is split off that is shorter than `shortest`."""
         self.kernel = kernel
         written = [store.index for store in kernel.stores if store.buffer not in kernel.private]
         every = [index for expr in kernel.expressions for index in indices_of(expr)] + written
         self.outer, self.inner = splits = [
-            tuple(Axis(f"{axis.name}{k}", extent) for k, extent in enumerate(split_extents(axis, every)))
+            tuple(Axis(f"{axis.name}{k}", n) for k, n in enumerate(split_extents(axis, every, shortest)))
             for axis in kernel.axes
         ]
         self.whole = {a: join(parts, {p: p.position for p in parts}) for a, parts in zip(kernel.axes, splits)}
@@ -65,6 +97,10 @@ class _Chooser:
         self.written = [index.substitute(self.whole) for index in written]
         sizes = [buffer.dtype.itemsize for buffer in kernel.arguments if buffer.dtype.kind != "bool"]
         self.lanes, self.arithmetic = target.lanes(min(sizes, default=4)), cost(kernel.expressions) + 2
+        in_order = any(store.running for store in kernel.stores)
+        candidates = [part for part in (*self.outer, *(() if in_order else self.inner)) if part.extent > 1]
+        self.vector = min([*reversed(candidates), None], key=self.time_per_point)
+        self.time = self.time_per_point(self.vector)
 
     def stride(self, index: Index, part: Axis) -> int | None:
         looked_up = [i.substitute(self.whole) for expr in walk(lookups_in(index)) for i in indices_of(expr)]
@@ -82,16 +118,10 @@ class _Chooser:
             part.extent / width
         ) / part.extent + across_lanes
 
+    def is_contiguous(self, part: Axis) -> bool:
+        return all(self.stride(index, part) in (0, 1) for index in (*self.read.values(), *self.written))
+
     def width(self, vector: Axis) -> int:
-        """A light reduction works on several registers at once."""
-        several = _ACCUMULATORS * self.lanes
-        is_light = self.arithmetic <= 24 and self.time_per_point(vector) < 32 / self.lanes
-        if (
-            self.kernel.inner.extent > 1
-            and is_light
-            and vector.extent >= several * (1 + 3 * (vector in self.inner))
-        ):
-            return several
         return min(self.lanes, power_of_two_above(vector.extent))
 
     def with_partner(self, nest: Nest, vector: Axis) -> Nest:

@@ -6,7 +6,7 @@ A tile that sticks out past the edge repeats the last row or column.
 from __future__ import annotations
 
 from graphcell.backend.cpu.convention import CpuKernel
-from graphcell.backend.cpu.depth_blocks import ROUND, DepthBlock, Step
+from graphcell.backend.cpu.depth_blocks import DepthBlock, Step
 from graphcell.backend.cpu.tiling import Right, Tiling, count
 from graphcell.backend.cpu.transposition import transposed
 from graphcell.backend.llvm.evaluation import Lanes, power_of_two_above
@@ -34,8 +34,6 @@ class LeftOperand:
                 lanes = self.code.lanes_below(row, self.extent, self.pitch)
                 line = block.at(row + lanes.position, ZERO, k.whole, lanes).real(self.expr)
                 self.packed.store(self._place(ZERO + tile, k), line.splat(self.pitch))
-                if tile % 2 == 0:
-                    block.prefetch(self.expr, row, ZERO, k.whole + ROUND)
 
     def rows(self, tile: Step) -> list[Index]:
         height = self.tiling.rows
@@ -76,8 +74,6 @@ class RightOperand:
                 lanes = self.code.lanes_below(column, self.extent, width)
                 line = block.at(ZERO, column + lanes.position, k.whole, lanes).real(self.expr)
                 self.packed.store(self._place(panel, k.local) + i * width, line.splat(width))
-                if self.tiling.right is Right.COPIED:
-                    block.prefetch(self.expr, ZERO, column, k.whole + ROUND)
 
     def _pack_transposed(self, block: DepthBlock, panel: Step) -> None:
         code, width = self.code, self.tiling.width
@@ -87,8 +83,6 @@ class RightOperand:
             for k in block.strides(width):
                 lanes = code.lanes_below(k.whole, block.kernel.depth.extent, width)
                 square = [block.at(ZERO, j, k.whole + lanes.position, lanes).real(self.expr) for j in columns]
-                for column in columns:
-                    block.prefetch(self.expr, ZERO, column + width, k.whole)
                 for i, line in enumerate(transposed(square)):
                     self.packed.store(self._place(panel, k.local + i) + vector * width, line)
 

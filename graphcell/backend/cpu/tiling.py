@@ -16,8 +16,11 @@ from graphcell.backend.llvm.evaluation import power_of_two_above
 from graphcell.backend.loops.expressions import Expr, Load, indices_of, loads, walk
 from graphcell.backend.loops.indices import Axis, split_extents
 from graphcell.backend.loops.kernels import Contraction
+from graphcell.backend.lowering.packed import PANEL
 
 _MOST_ROWS = 12  # each may need an address register
+_FEW_ROWS = 512
+_NEAR_BYTES = 24 << 10  # of the first-level cache, for one panel of the right operand
 _TILES_PER_STRIP = 8  # when the left operand is packed
 
 
@@ -50,6 +53,15 @@ class Tiling:
         return _TILES_PER_STRIP if self.packs_left else 1
 
     @property
+    def strip_rows(self) -> int:
+        return self.rows * self.tiles_per_strip
+
+    @property
+    def depth_blocks(self) -> int:
+        outside = math.prod(self.depth_parts[: self.depth_level])
+        return outside * count(self.depth_parts[self.depth_level], self.depth_step)
+
+    @property
     def block_depth(self) -> int:
         return self.depth_step * math.prod(self.depth_parts[self.depth_level + 1 :])
 
@@ -61,6 +73,11 @@ class Tiling:
 def count(total: int, size: int) -> int:
     """How many parts of `size` cover `total`."""
     return -(-total // size)
+
+
+def looks_ahead(kernel: Contraction, tile: Tiling) -> bool:
+    """Whether so few tiles share a block of columns that waiting for it would show."""
+    return tile.rows < min(kernel.row.extent, tile.strips * tile.strip_rows) <= _FEW_ROWS
 
 
 def _is_contiguous(expr: Expr, axis: Axis, width: int) -> bool:
@@ -89,14 +106,9 @@ def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
     if _is_contiguous(right, column, width):
         packing = Right.COPIED
     else:
-        along_depth = all(load.index.stride(depth) in (0, 1) for load in loads([right]))
-        packing = Right.TRANSPOSED if along_depth else Right.GATHERED
+        packing = Right.TRANSPOSED if _is_contiguous(right, depth, width) else Right.GATHERED
     far_apart = not _is_contiguous(left, depth, 2) and left.index.stride(row) == 1 and row.extent > 32
-    reuses = (
-        _most_direct_reuses(kernel, far_apart)
-        if packing is Right.COPIED and column.extent % width == 0
-        else 0
-    )
+    reuses = _most_direct_reuses(kernel, width, far_apart) if packing is Right.COPIED else 0
     for vectors in range(1, min(count(column.extent, width), 6) + 1):
         for rows in range(1, min(row.extent, spare // vectors - 1, _MOST_ROWS) + 1):
             direct = count(row.extent, rows) <= reuses
@@ -106,14 +118,16 @@ def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
             yield Tiling(Right.DIRECT if direct else packing, packs_left, width, rows, vectors * width)
 
 
-def _most_direct_reuses(kernel: Contraction, left_is_scattered: bool) -> float:
+def _most_direct_reuses(kernel: Contraction, width: int, left_is_scattered: bool) -> float:
     """How many tiles may read the right operand where it lies, before packing it would have been faster."""
-    if not isinstance(kernel.right, Load):
+    right, column = kernel.right, kernel.column
+    whole_vectors = {column: Axis(column.name, count(column.extent, width) * width).position}
+    if not isinstance(right, Load) or not right.index.substitute(whole_vectors).within(right.buffer.size):
         return 0
-    stride, itemsize = kernel.right.index.stride(kernel.depth), kernel.left.dtype.itemsize
+    stride, itemsize = right.index.stride(kernel.depth), kernel.left.dtype.itemsize
     if stride is None:  # windows, which overlap, so that a packed copy would be larger
         return 2 if left_is_scattered else 6
-    if abs(stride) * kernel.depth.extent * itemsize <= 32 << 10:
+    if abs(stride) <= PANEL or abs(stride) * kernel.depth.extent * itemsize <= 32 << 10:
         return math.inf
     return 6 if abs(stride) * itemsize <= 512 else 2
 
@@ -125,17 +139,24 @@ def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
     products, loaded = tile.rows * vectors, tile.rows + vectors
     # Two multiply-adds and two loads a cycle, four instructions in all, and a latency of four. The right
     # operand streams from the second-level cache.
-    step = max(products / 2, loaded / 2, (products + loaded + 3) / 4, 4, vectors * target.vector_bytes / 28)
+    streamed = loaded if is_dot and tile.rows * depth * kernel.left.dtype.itemsize > 12 << 10 else vectors
+    step = max(products / 2, loaded / 2, (products + loaded + 3) / 4, 4, streamed * target.vector_bytes / 28)
     step += loaded / 8
-    per_tile = step * depth / tile.width + 4 * products if is_dot else step * depth + 2 * products
+    blocks = count(depth, _deepest_block(tile, kernel.left.dtype.itemsize))
+    per_tile = step * depth / tile.width + 4 * products if is_dot else step * depth + 2 * products * blocks
     packing = tile.right.value * depth * count(columns, tile.columns) * vectors * tile.packs_right
     return count(rows, tile.rows) * count(columns, tile.columns) * (per_tile + 20) + packing
+
+
+def _deepest_block(tile: Tiling, itemsize: int) -> int:
+    """With a packed left operand, a panel stays in the first-level cache while a strip's tiles pass over it."""
+    return min(1024, _NEAR_BYTES // tile.columns) // itemsize if tile.packs_left else 4096 // itemsize
 
 
 def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
     indices = [index for expr in walk([kernel.left, kernel.right]) for index in indices_of(expr)]
     parts = split_extents(kernel.depth, indices)
-    most = (1024 if tile.packs_left else 4096) // kernel.left.dtype.itemsize
+    most = _deepest_block(tile, kernel.left.dtype.itemsize)
     if tile.right is Right.DOT:
         if parts[-1] % tile.width:
             parts = (kernel.depth.extent,)
@@ -146,6 +167,9 @@ def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
     level = next(level for level in range(len(parts)) if math.prod(parts[level + 1 :]) <= most)
     fitting = most // math.prod(parts[level + 1 :])
     step = count(parts[level], count(parts[level], fitting))
+    if step < parts[level]:  # blocks begin at whole vectors, and rounds
+        multiple = 16 // math.gcd(16, math.prod(parts[level + 1 :]))
+        step = min(count(step, multiple) * multiple, parts[level])
     return replace(tile, depth_parts=parts, depth_level=level, depth_step=step)
 
 
@@ -159,7 +183,9 @@ def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
 
     def fits(strips: int, panels: int) -> bool:
         sums = strip_rows * (strips if tile.block_depth < depth else 1)
-        return max(2 * tile.block_depth, sums) * panels * tile.columns * itemsize <= target.cache_bytes
+        blocks = 4 if looks_ahead(kernel, replace(tile, strips=all_strips)) else 2
+        held = max(blocks * tile.block_depth * (panels > together), sums)
+        return held * panels * tile.columns * itemsize <= target.cache_bytes
 
     def cycles(unit: tuple[int, int]) -> float:
         strips, panels = unit

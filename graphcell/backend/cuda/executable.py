@@ -20,10 +20,11 @@ from graphcell.backend.cuda.device import Device
 from graphcell.backend.cuda.driver import CudaError
 from graphcell.backend.cuda.program import Program, Stopped
 from graphcell.backend.executable import CheckFailed, Executable, KernelReport, require_valid
+from graphcell.backend.fingerprints import fingerprint
 from graphcell.backend.loops.kernels import Contraction
 from graphcell.backend.loops.listing import summary
 from graphcell.backend.lowering.graphs import lower
-from graphcell.backend.preparation import expand, fingerprint, require_addressable
+from graphcell.backend.preparation import expand, require_addressable
 from graphcell.backend.recent import Recent
 from graphcell.backend.schedule import Launch, Schedule, walk
 from graphcell.ir.dtypes import DType
@@ -54,12 +55,13 @@ def compile_for_gpu(graph: Graph, updates: Mapping[int, int], gpu: Device) -> Ex
     require_valid(graph, updates)
     graph = expand(graph)
     may_use_library = os.environ.get("GRAPHCELL_CUBLAS") != "0"
-    nodes, key = list(graph.walk()), (fingerprint(graph), frozenset(updates.items()), gpu, may_use_library)
+    structure = fingerprint(graph) or object()  # a graph without one is equal to no other
+    nodes, key = list(graph.walk()), (structure, frozenset(updates.items()), gpu, may_use_library)
     with _lock:
         compiled = _compiled.get(key)
         if compiled is None:
             require_addressable(graph)
-            schedule = lower(graph, updates, _LANES)
+            schedule = lower(graph, updates, _LANES, on_gpu=True)
             schedule = adapt(schedule, nodes, lambda gemm: may_use_library and _library_takes(gpu, gemm))
             compiled = _load(schedule, gpu)
             constants = sum(buffer.nbytes for buffer in schedule.constants)
@@ -128,7 +130,7 @@ def _library_agrees(gpu: Device, dtype: DType, is_half: bool, transpose_a: bool,
         lambda a, b: [matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)],
         [TensorType(dtype, shape) for shape in shapes],
     )
-    schedule, type, library = lower(graph, {}, _LANES), graph.outputs[0].type, cublas(gpu)
+    schedule, type, library = lower(graph, {}, _LANES, on_gpu=True), graph.outputs[0].type, cublas(gpu)
     (kernel,) = (step.kernel for step in schedule.steps if isinstance(step, Launch))
     assert isinstance(kernel, Contraction) and library is not None
     gemm, program = describe(kernel, is_half), _load(schedule, gpu).program

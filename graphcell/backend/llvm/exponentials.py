@@ -6,7 +6,8 @@ import math
 from decimal import Decimal
 from typing import NamedTuple
 
-from graphcell.backend.llvm.polynomials import approximate, scaled_pi, series
+from graphcell.backend.llvm import x86
+from graphcell.backend.llvm.polynomials import approximate, odd_in_pieces, scaled_pi, series
 from graphcell.backend.llvm.types import F64, I32, I64, Type
 from graphcell.backend.llvm.values import Value, larger, multiply_add, smaller, where
 
@@ -35,49 +36,56 @@ _ERF = series(  # erf(x) / x, of x**2
 _LARGEST_SQUARE = 0.0295  # of s = (m - 1) / (m + 1), for m within a factor of sqrt(2) of 1
 
 
-def _reduce(x: Value, low_part: Value | None = None) -> tuple[Value, Value]:
-    """An integer k and a small e such that exp(x) = 2**k * (1 + e)."""
+def _clamped(x: Value) -> Value:
     form = _FORMATS[x.type.bits]
     limit = (form.bias + form.fraction + 3) * math.log(2)  # beyond it the result is zero or infinite
-    x = smaller(limit, larger(-limit, x))
-    magic = 1.5 * 2**form.fraction  # adding it rounds to an integer, which is left in the low bits
+    return smaller(limit, larger(-limit, x))
+
+
+def _reduce(x: Value, bias: int) -> tuple[Value, Value, Value]:
+    """x = k * log(2) + r for a whole k. Gives k, an integer whose low bits hold k + bias, and r."""
+    form = _FORMATS[x.type.bits]
+    magic = 1.5 * 2**form.fraction + bias  # adding it rounds to an integer, which is left in the low bits
     shifted = multiply_add(x, 1 / math.log(2), magic)
     k = shifted - magic
     r = multiply_add(k, -form.ln2_low, multiply_add(k, -form.ln2_high, x))
-    r = r if low_part is None else r + low_part
-    whole = shifted.reinterpret(form.integer) - x.like(magic).reinterpret(form.integer)
-    return whole, multiply_add(r * r, approximate(_EXP_TAIL, r, -0.35, 0.35, (4, 10)), r)
+    return k, shifted.reinterpret(form.integer), r
 
 
-def _power_of_two(k: Value, type: Type) -> Value:
-    form = _FORMATS[type.bits]
-    return ((k + form.bias) << form.fraction).reinterpret(type)
+def _exp_tail(r: Value) -> Value:
+    return approximate(_EXP_TAIL, r, -0.35, 0.35, (4, 10))
 
 
-def _scale(x: Value, k: Value) -> Value:
-    """x * 2**k in two steps, which reach the subnormals and infinity."""
-    return x * _power_of_two(k >> 1, x.type) * _power_of_two(k - (k >> 1), x.type)
+def _power_of_two(biased: Value, type: Type) -> Value:
+    return (biased << _FORMATS[type.bits].fraction).reinterpret(type)
 
 
 def exp(x: Value, low_part: Value | None = None) -> Value:
-    form, (k, excess) = _FORMATS[x.type.bits], _reduce(x, low_part)
+    form = _FORMATS[x.type.bits]
+    k, biased, r = _reduce(_clamped(x), 2 * form.bias)
+    r = r if low_part is None else r + low_part
+    near = multiply_add(multiply_add(_exp_tail(r), r, 1), r, 1)
     # A product that underflows takes some processors a hundred times as long, and masked softmax has many.
-    vanishes = x < -(form.bias + form.fraction + 1) * math.log(2)
-    return _scale(where(vanishes, 0, excess + 1), k)
+    near = where(x < -(form.bias + form.fraction + 1) * math.log(2), 0, near)
+    if x86.register_lanes(x) == 16:
+        return x86.scale(near, k)
+    half = biased >> 1  # two steps reach the subnormals and infinity
+    return near * _power_of_two(half, x.type) * _power_of_two(biased - half, x.type)
 
 
-def _moderate_expm1(k: Value, excess: Value) -> Value:
-    power = _power_of_two(k, excess.type)
-    return multiply_add(power, excess, power - 1)
+def _moderate_expm1(x: Value) -> Value:
+    """For x between -40 and 40."""
+    _, biased, r = _reduce(x, _FORMATS[x.type.bits].bias)
+    power = _power_of_two(biased, x.type)
+    return multiply_add(power, multiply_add(r * r, _exp_tail(r), r), power - 1)
 
 
 def expm1(x: Value) -> Value:
-    k, excess = _reduce(larger(-40, x))
-    return where(x == 0, x, where(x > 40, _scale(excess + 1, k), _moderate_expm1(k, excess)))
+    return where(x == 0, x, where(x > 40, exp(x), _moderate_expm1(larger(-40, x))))
 
 
 def tanh(x: Value) -> Value:
-    grown = _moderate_expm1(*_reduce(smaller(40, abs(x) * 2)))
+    grown = _moderate_expm1(smaller(40, abs(x + x)))
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
@@ -124,13 +132,15 @@ def _scaled_erfc(t: Decimal) -> Decimal:
 def erf(x: Value) -> Value:
     saturated = 4 if x.type.bits == 32 else 6
     size = smaller(saturated, abs(x))
+    if pieces := x86.register_lanes(x):
+        return odd_in_pieces(_ERF, size, saturated, pieces, degree=5 if pieces == 16 else 7).intrinsic(
+            "copysign", x
+        )
     square = size * size
     near = size * approximate(_ERF, square, 0, 1, (6, 12))
     ends = [1 / (end + 2) - _ERFC_CENTRE for end in (saturated, 1)]
     scaled = approximate(_scaled_erfc, 1 / (size + 2) - _ERFC_CENTRE, ends[0], ends[1], (5, 15))
-    k, excess = _reduce(-square)
-    far = multiply_add(-scaled, (excess + 1) * _power_of_two(k, x.type), 1)
-    return where(size < 1, near, far).intrinsic("copysign", x)
+    return where(size < 1, near, multiply_add(-scaled, exp(-square), 1)).intrinsic("copysign", x)
 
 
 # ---------------------------------------------------------------- pow

@@ -29,6 +29,7 @@ class Function:
         self.arguments = [Value(self, type, f"%a{i}") for i, type in enumerate(parameters)]
         self.declarations: dict[str, str] = {}  # by name: what the module must declare for this function
         self.converts_halves = False  # the target has instructions between float16 and float32
+        self.features: frozenset[str] = frozenset()  # of an x86 target
         self._allocations: list[str] = []
         self._scopes = [_Scope(floor=0)]
         self._numbers = itertools.count()

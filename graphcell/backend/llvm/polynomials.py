@@ -8,6 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from decimal import Decimal, localcontext
 
+import numpy as np
+
+from graphcell.backend.llvm import x86
+from graphcell.backend.llvm.types import I32
 from graphcell.backend.llvm.values import Value, multiply_add
 
 Exact = Callable[[Decimal], Decimal]
@@ -56,7 +60,7 @@ def fit(function: Exact, low: float, high: float, degree: int) -> tuple[float, .
         return tuple(map(float, result))
 
 
-def horner(x: Value, coefficients: Sequence[float]) -> Value:
+def horner(x: Value, coefficients: Sequence[float | Value]) -> Value:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = multiply_add(result, x, coefficient)
@@ -66,3 +70,24 @@ def horner(x: Value, coefficients: Sequence[float]) -> Value:
 def approximate(function: Exact, x: Value, low: float, high: float, degrees: tuple[int, int]) -> Value:
     """`function(x)` for x in [low, high]. `degrees` are for float32 and float64."""
     return horner(x, fit(function, low, high, degrees[x.type.bits == 64]))
+
+
+@functools.cache
+def _fit_pieces(quotient: Exact, width: float, pieces: int, degree: int) -> list[tuple[float, ...]]:
+    """Each in terms of the distance from its centre. The first keeps its relative accuracy near zero."""
+
+    def around(centre: Decimal) -> Exact:
+        return lambda t: (centre + t) * quotient((centre + t) ** 2)
+
+    first = fit(lambda t: quotient(t * t), 0, width / 2, degree - 1)
+    others = [fit(around(k * Decimal(width)), -width / 2, width / 2, degree) for k in range(1, pieces)]
+    return [(0, *first), *others]
+
+
+def odd_in_pieces(quotient: Exact, x: Value, high: float, pieces: int, degree: int) -> Value:
+    """x * quotient(x**2) for a float32 x in [0, high], from tables of coefficients that fill a register each."""
+    width, magic = float(np.float32(high / (pieces - 1))), 1.5 * 2**23
+    shifted = multiply_add(x, 1 / width, magic)
+    tables = zip(*_fit_pieces(quotient, width, pieces, degree))
+    coefficients = [x86.look_up(table, shifted.reinterpret(I32)) for table in tables]
+    return horner(multiply_add(shifted - magic, -width, x), coefficients)

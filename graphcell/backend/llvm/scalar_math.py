@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from graphcell.backend.llvm import complex_numbers, division, exponentials, numbers, trigonometry, values
+from graphcell.backend.llvm import complex_numbers, division, exponentials, numbers, trigonometry, values, x86
 from graphcell.backend.llvm.complex_numbers import Complex
 from graphcell.backend.llvm.numbers import Number
 from graphcell.backend.llvm.values import Value
@@ -47,7 +48,11 @@ def where(condition: Value, x: Number, y: Number) -> Number:
 
 
 def divide(x: Any, y: Any) -> Number:
-    return division.truncated_divmod(x, y)[0] if isinstance(x, Value) and x.type.kind != "float" else x / y
+    if isinstance(x, Value) and x.type.kind != "float":
+        return division.truncated_divmod(x, y)[0]
+    divisor = abs(y.number) if isinstance(y, Value) and y.number is not None else 0
+    has_exact_inverse = 2.0**-64 < divisor < 2.0**64 and math.frexp(divisor)[0] == 0.5
+    return x * (1 / float(y.number)) if has_exact_inverse else x / y
 
 
 def sign(x: Value) -> Value:
@@ -59,7 +64,7 @@ complex = Complex
 fmod = division.fmod
 maximum, minimum = _extreme(values.larger), _extreme(values.smaller)
 floor, trunc, rint = map(_intrinsic, ("floor", "trunc", "rint"))
-sqrt = _real_or_complex(_intrinsic("sqrt"), complex_numbers.sqrt)
+sqrt = _real_or_complex(x86.sqrt, complex_numbers.sqrt)
 exp = _real_or_complex(exponentials.exp, complex_numbers.exp)
 log = _real_or_complex(exponentials.log, complex_numbers.log)
 pow = _real_or_complex(_real_power, complex_numbers.pow_)

@@ -18,10 +18,11 @@ _TABLE_BITS = 1280  # of 2 / pi: enough for the largest float64
 _WINDOW = Type("uint", 192)
 
 
-def _quarter_turn_parts() -> list[float]:
+def _quarter_turn_parts(ends: tuple[int, int]) -> list[float]:
+    """pi / 2 as three numbers, of which the first two end so many bits after the point."""
     rest, parts = Fraction(scaled_pi(256), 2**257), []
-    for bits in (32, 65):
-        parts.append(float(Fraction(math.floor(rest * 2**bits), 2**bits)))
+    for bits in ends:
+        parts.append(float(Fraction(round(rest * 2**bits), 2**bits)))
         rest -= Fraction(parts[-1])
     return [*parts, float(rest)]
 
@@ -43,19 +44,24 @@ def _reduce_huge(size: Value) -> tuple[Value, Value]:
 
 def _reduce(x: Value) -> tuple[Value, Value]:
     """q and r such that |x| = q * pi / 2 + r, with |r| at most about pi / 4."""
-    function, size, magic = x.function, abs(x).to(F64), 1.5 * 2**52
+    function = x.function
+    stays_narrow = x.type.bits == 32 and "fma" in function.features  # whose products are exact
+    size = abs(x) if stays_narrow else abs(x).to(F64)
+    magic, ends, moderate = (
+        (1.5 * 2**23, (23, 47), 2.0**15) if stays_narrow else (1.5 * 2**52, (32, 65), _MODERATE)
+    )
     shifted = multiply_add(size, 2 / math.pi, magic)
     near = size
-    for part in _quarter_turn_parts():
+    for part in _quarter_turn_parts(ends):
         near = multiply_add(shifted - magic, -part, near)
-    quadrant, rest = function.variable(shifted.reinterpret(I64).to(I32)), function.variable(near)
-    is_huge = (size > _MODERATE) & (size < math.inf)
+    quadrant = function.variable(shifted.reinterpret(Type("int", size.type.bits)).to(I32))
+    rest, is_huge = function.variable(near), (size > moderate) & (size < math.inf)
     with function.if_(is_huge.any()):
         for lane in function.range(0, x.lanes):
             with function.if_(is_huge.lane(lane)):
-                lane_quadrant, lane_rest = _reduce_huge(size.lane(lane))
+                lane_quadrant, lane_rest = _reduce_huge(size.lane(lane).to(F64))
                 quadrant.value = quadrant.value.with_lane(lane, lane_quadrant)
-                rest.value = rest.value.with_lane(lane, lane_rest)
+                rest.value = rest.value.with_lane(lane, lane_rest.to(size.type))
     return quadrant.value, rest.value.to(x.type)
 
 

@@ -183,6 +183,14 @@ def alike(*operands: Any) -> list[Value]:
     return [value.splat(lanes) for value in values]
 
 
+def joined(vectors: Sequence[Value]) -> Value:
+    """End to end. Their number is a power of two."""
+    while len(vectors) > 1:
+        size = 2 * vectors[0].lanes
+        vectors = [a.shuffle(range(size), b) for a, b in zip(vectors[::2], vectors[1::2])]
+    return vectors[0]
+
+
 def where(condition: Value, then: Any, otherwise: Any) -> Value:
     a, b = alike(then, otherwise)
     if condition.lanes > a.lanes:

@@ -224,7 +224,7 @@ def unflatten(position: Index, shape: tuple[int, ...]) -> Coordinates:
     )
 
 
-def split_extents(axis: Axis, indices: Iterable[Index]) -> tuple[int, ...]:
+def split_extents(axis: Axis, indices: Iterable[Index], shortest: int = 1) -> tuple[int, ...]:
     """The extents of nested loops over `axis`, outermost first, in which the indices need few digits."""
     wanted: set[int] = set()
     for index in indices:
@@ -233,7 +233,7 @@ def split_extents(axis: Axis, indices: Iterable[Index]) -> tuple[int, ...]:
                 wanted.update((atom.divisor, atom.divisor * (atom.modulus or 1)))
     extents, inner = [], 1
     for cut in sorted(wanted):
-        if inner < cut < axis.extent and cut % inner == 0 and axis.extent % cut == 0:
+        if inner < cut < axis.extent and cut >= shortest and cut % inner == 0 and axis.extent % cut == 0:
             extents.append(cut // inner)
             inner = cut
     return (axis.extent // inner, *reversed(extents))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphcell.backend.loops.expressions import Buffer, Load, loads
@@ -25,12 +25,12 @@ class _Entry:
 
 
 class Block:
-    def __init__(self, lanes: int, protected: Iterable[Buffer] = ()) -> None:
+    def __init__(self, lanes: int, on_gpu: bool, protected: Iterable[Buffer] = ()) -> None:
         """`lanes` is how many adjacent elements the target likes to handle at once.
 
         The `protected` buffers must not be overwritten before the last step that may fail.
         """
-        self.lanes = lanes
+        self.lanes, self.on_gpu = lanes, on_gpu
         self.site = 0  # of the node being lowered
         self._protected = list(protected)
         self._entries: dict[Time, _Entry] = {}
@@ -41,9 +41,12 @@ class Block:
         self._read: dict[Buffer, Time] = {}
         self._shared: set[Buffer] = set()  # read by a step that does not write them
         self._copies: dict[tuple[Formula, tuple[int, ...]], Formula] = {}
+        self._homes: dict[Formula, Formula] = {}  # the first copy of each
+        self._originals: dict[Formula, Formula] = {}
+        self._made: dict[Hashable, Formula] = {}
 
     def inner(self) -> Block:
-        block = Block(self.lanes)
+        block = Block(self.lanes, self.on_gpu)
         block.site = self.site
         return block
 
@@ -68,7 +71,31 @@ class Block:
             laid_out = formulas.transpose(x, perm)
             copy = formulas.stored(self.buffer_of(laid_out), laid_out.shape)
             self._copies[x, perm] = formulas.transpose(copy, formulas.inverse(perm))
+            self._homes.setdefault(x, self._copies[x, perm])
         return self._copies[x, perm]
+
+    def store_into(self, place: Formula, x: Formula, order: Sequence[int]) -> None:
+        """Compute `x` into a view of what `formulas.allocated` gave, with the loops in `order`."""
+        target, source = formulas.transpose(place, order), formulas.transpose(x, order)
+        self.add_loop(Map(x.size, lambda at: formulas.assignment(target.flat(at), source.flat(at))))
+        self._homes.setdefault(x, place)
+
+    def latest(self, x: Formula) -> Formula:
+        """The copy of `x` if it has been stored, so that what it was computed from need not be kept."""
+        if x.is_cheap or x not in self._homes:
+            return x
+        self._originals[self._homes[x]] = x
+        return self._homes[x]
+
+    def original(self, x: Formula) -> Formula:
+        """Undoes `latest`."""
+        return self._originals.get(x, x)
+
+    def once(self, key: Hashable, make: Callable[[], Formula]) -> Formula:
+        """For the arrays that a convolution shares with its gradients."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def reusable(self, x: Formula) -> Formula:
         """`x` in a form whose elements may be read many times."""

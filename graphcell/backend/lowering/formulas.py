@@ -27,6 +27,7 @@ from graphcell.ir.primitives import elementwise
 from graphcell.ir.types import Shape
 
 Ints = Sequence[int]
+_CONFLICTING, _SKEW = 128, 16  # elements
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +96,20 @@ def stored(buffer: Buffer, shape: Ints) -> Formula:
     return Formula(buffer.dtype, dims, lambda at: Load(buffer, flatten(at, dims)), loads=1)
 
 
-def allocated(dtype: DType, shape: Ints, order: Ints | None = None) -> Formula:
-    """A new buffer, still to be written, in which the axes lie in `order`."""
-    order = range(len(shape)) if order is None else order
-    return transpose(stored(Buffer(dtype, math.prod(shape)), [shape[axis] for axis in order]), inverse(order))
+def allocated(dtype: DType, shape: Ints, order: Ints | None = None, skewed: int | None = None) -> Formula:
+    """A new buffer, still to be written, in which the axes lie in `order`.
+
+    Neighbours along the axis `skewed` are kept from being a large power of two apart, at which they would
+    compete for the same cache lines.
+    """
+    order = list(range(len(shape)) if order is None else order)
+    dims = [shape[axis] for axis in order]
+    inside = 1 if skewed is None else math.prod(dims[order.index(skewed) + 1 :])
+    if inside % _CONFLICTING or not inside:
+        return transpose(stored(Buffer(dtype, math.prod(shape)), dims), inverse(order))
+    rows, pitch = math.prod(dims) // inside, inside + _SKEW
+    roomy = stored(Buffer(dtype, rows * pitch), (rows, pitch))
+    return transpose(reshape(slice_(roomy, (0, 0), (rows, inside), (1, 1)), dims), inverse(order))
 
 
 def assignment(target: Expr, value: Expr, reducer: Primitive | None = None, running: bool = False) -> Store:
@@ -202,6 +213,10 @@ def pad(x: Formula, starts: Ints, steps: Ints, shape: Ints, value: Any) -> Formu
         return constant(x.dtype, shape, value)
     if tuple(shape) == x.shape and not any(starts):
         return x
+    if all(
+        step == 1 and new - old <= start <= 0 for start, step, old, new in zip(starts, steps, x.shape, shape)
+    ):
+        return slice_(x, [-start for start in starts], shape, steps)
     filler = Constant(x.dtype, value)
 
     def element(at: Coordinates) -> Expr:

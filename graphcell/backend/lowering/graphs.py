@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from graphcell.backend.attention.lowering import lower_attention
 from graphcell.backend.attention.recognition import attention
-from graphcell.backend.loops.expressions import Buffer
+from graphcell.backend.loops.expressions import Buffer, loads
 from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula
+from graphcell.backend.lowering.fusion import outer_axis
 from graphcell.backend.lowering.reductions import reduce
 from graphcell.backend.lowering.rules import RULES
 from graphcell.backend.schedule import Branch, Check, Exchange, Log, Loop, Pop, Push, Schedule
@@ -23,23 +24,37 @@ from graphcell.ir.values import NDArray, Var
 _MAX_DEPTH = 24
 _MAX_LOADS = 12
 _MAX_COST = 200
+_LARGE = 1 << 14  # elements
+_REPEATED_COST = 8
 
 
 def can_lower(primitive: Primitive) -> bool:
     return primitive.scalar is not None or primitive.name in RULES or primitive in _STEPS
 
 
-def lower(graph: Graph, updates: Mapping[int, int], lanes: int) -> Schedule:
+def lower(graph: Graph, updates: Mapping[int, int], lanes: int, on_gpu: bool = False) -> Schedule:
     """`updates` maps an output's position to that of the input which receives it."""
     inputs = tuple(map(_buffer_for, graph.inputs))
     targets = [
         inputs[updates[i]] if i in updates else _buffer_for(var) for i, var in enumerate(graph.outputs)
     ]
     updated = [inputs[position] for position in updates.values()]
-    lowering, block = _Lowering(graph), Block(lanes, protected=updated)
+    lowering, block = _Lowering(graph), Block(lanes, on_gpu, protected=updated)
     lowering.run_into(block, graph, _contents(inputs, graph.inputs), targets)
     outputs = tuple(target for i, target in enumerate(targets) if i not in updates)
     return Schedule(block.finish(), inputs, outputs, frozenset(updated), lowering.constants)
+
+
+def _reads_once(primitive: Primitive) -> bool:
+    """Whether it goes once over an operand, in any order. A convolution does so to pad its image."""
+    return primitive.scalar is not None or primitive.name.startswith("reduce_") or "conv" in primitive.name
+
+
+def _is_cheaper_to_repeat(x: Formula) -> bool:
+    """Whether it is a little arithmetic on one large array, which costs less than writing a second one."""
+    if x.is_cheap or x.size < _LARGE or x.cost > _REPEATED_COST:
+        return x.is_cheap
+    return sum(4 * load.buffer.size > x.size for load in loads([x.flat(outer_axis(x.size).position)])) <= 1
 
 
 def _buffer_for(var: Var) -> Buffer:
@@ -65,15 +80,16 @@ class _Lowering:
     ) -> list[Formula]:
         values = dict(zip(graph.inputs, arguments))
         users = Counter(var for node in graph.nodes for var in set(node.inputs))
+        viewed = {var for node in graph.nodes if not _reads_once(node.primitive) for var in node.inputs}
         for node in graph.nodes:
             block.site = self.sites[node]
-            results = self.node(block, node, [values[var] for var in node.inputs])
+            results = self.node(block, node, [block.latest(values[var]) for var in node.inputs])
             for var, x in zip(node.outputs, results):
                 if var in targets and (users[var] == 0 or not x.is_cheap):
                     x = formulas.stored(block.buffer_of(x, replaces=targets[var]), x.shape)
                 elif x.depth > _MAX_DEPTH or x.loads > _MAX_LOADS or x.cost > _MAX_COST:
                     x = block.store(x)
-                elif users[var] > 1:
+                elif users[var] > 1 and (var in viewed or not _is_cheaper_to_repeat(x)):
                     x = block.reusable(x)
                 values[var] = x
         return [values[var] for var in graph.outputs]

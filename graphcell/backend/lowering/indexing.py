@@ -12,7 +12,7 @@ from graphcell.backend.loops.kernels import Scatter, Store
 from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula
-from graphcell.backend.lowering.fusion import Map, outer_axis
+from graphcell.backend.lowering.fusion import outer_axis
 from graphcell.backend.schedule import Launch
 from graphcell.ir import dtypes
 from graphcell.ir.primitive import Primitive
@@ -87,10 +87,6 @@ def concat(block: Block, *parts: Formula, axis: int) -> Formula:
     whole = formulas.allocated(parts[0].dtype, shape, order)
     for part in parts:
         place = formulas.slice_(whole, tuple(starts), part.shape, [1] * len(shape))
-        _fill(block, formulas.transpose(place, order), formulas.transpose(part, order))
+        block.store_into(place, part, order)
         starts[axis] += part.shape[axis]
     return whole
-
-
-def _fill(block: Block, place: Formula, x: Formula) -> None:
-    block.add_loop(Map(x.size, lambda at: formulas.assignment(place.flat(at), x.flat(at))))

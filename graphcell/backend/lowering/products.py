@@ -7,7 +7,7 @@ import math
 from graphcell.backend.loops.expressions import Buffer, Load
 from graphcell.backend.loops.indices import Axis, flatten
 from graphcell.backend.loops.kernels import Contraction, Stage
-from graphcell.backend.lowering import formulas
+from graphcell.backend.lowering import formulas, packed
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula, Ints
 from graphcell.backend.lowering.reductions import reduce
@@ -33,6 +33,11 @@ def matmul(block: Block, a: Formula, b: Formula, transpose_a: bool, transpose_b:
     return formulas.reshape(contract(block, left, right), (*batch, rows, columns))
 
 
+def packed_matmul(block: Block, a: Formula, panels: Formula, columns: int) -> Formula:
+    left = formulas.reshape(block.reusable(a), (1, *a.shape))
+    return formulas.reshape(contract(block, left, packed.matrices(panels, columns)), (a.shape[0], columns))
+
+
 def contract(block: Block, left: Formula, right: Formula, interleaved: bool = False) -> Formula:
     """[batch, rows, depth] times [batch, depth, columns]. Both are read many times over.
 
@@ -43,7 +48,7 @@ def contract(block: Block, left: Formula, right: Formula, interleaved: bool = Fa
     (batch, rows, depth), columns = left.shape, right.shape[2]
     wide = dtypes.accumulator(left.dtype)
     a, b = formulas.cast(left, wide), formulas.cast(right, wide)
-    if min(rows, columns, depth) == 1 or rows * columns * depth < _TINY:
+    if min(columns, depth) == 1 or (rows == 1 and block.on_gpu) or rows * columns * depth < _TINY:
         shape = (batch, rows, depth, columns)
         terms = formulas.apply(
             elementwise.mul,
@@ -76,7 +81,7 @@ def _launch(block: Block, left: Formula, right: Formula, order: Ints) -> Formula
         factor = block.store(left)[b, i, k]
         assert isinstance(factor, Load)
     product = Load(Buffer(left.dtype, math.prod(shape)), flatten((b, i, j), shape))
-    result = formulas.allocated(left.dtype, shape, order)
+    result = formulas.allocated(left.dtype, shape, order, skewed=0 if order[0] else None)
     epilogue = Stage((formulas.assignment(result[b, i, j], product),))
     block.add_contraction(Contraction(batch, row, column, depth, factor, right[b, k, j], product, epilogue))
     return result

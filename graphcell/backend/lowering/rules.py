@@ -12,7 +12,7 @@ from typing import Any
 
 from graphcell.backend.loops.expressions import Constant
 from graphcell.backend.loops.indices import Axis
-from graphcell.backend.lowering import convolutions, formulas, indexing, products, reductions
+from graphcell.backend.lowering import convolutions, formulas, indexing, products, reductions, sequences
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula, Ints
 from graphcell.ir import dtypes
@@ -59,6 +59,8 @@ RULES: dict[str, Callable[..., Formula]] = {
     "transfer": lambda block, x, place: x,
     "barrier": Block.postponed,
     "stored": lambda block, x: formulas.stored(block.buffer_of(x), x.shape),
+    "take": sequences.take,
+    "put": sequences.put,
     "unset": lambda block, type: formulas.allocated(type.dtype, type.shape),
     "pow": _pow,
     "reshape": _view(formulas.reshape),
@@ -81,7 +83,9 @@ RULES: dict[str, Callable[..., Formula]] = {
     "cumsum": reductions.cumsum,
     "overlap_add": reductions.overlap_add,
     "matmul": products.matmul,
+    "packed_matmul": products.packed_matmul,
     "conv": convolutions.conv,
+    "packed_conv": convolutions.packed_conv,
     "conv_input_grad": convolutions.conv_input_grad,
     "conv_weight_grad": convolutions.conv_weight_grad,
     "is_empty": _is_empty,

@@ -20,6 +20,7 @@ from graphcell.backend.lowering import formulas
 from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula, Ints
 from graphcell.backend.lowering.fusion import inner_axis, outer_axis
+from graphcell.backend.lowering.images import CHANNELS_LAST, Layout, cropped, laid_out
 from graphcell.backend.lowering.products import contract
 from graphcell.backend.schedule import Launch
 from graphcell.ir import dtypes
@@ -32,7 +33,6 @@ from graphcell.ir.values import NDArray
 _TAPS, _OUTPUTS, _SIDE = 3, 4, 6
 # Polynomials are evaluated here and at infinity. These lose fewer digits than the usual 0, 1, -1, 2 and -2.
 _POINTS = (0, 0.625, -0.625, 1.5, -1.5)
-_CHANNELS_LAST = (0, 2, 3, 1)
 
 
 @functools.cache
@@ -50,14 +50,20 @@ def _tile_counts(size: Ints) -> list[int]:
     return [-(-dim // _OUTPUTS) for dim in size]
 
 
-def pays_off(dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry) -> bool:
-    """Whether the products saved outweigh writing and reading the transformed arrays."""
+def pays_off(
+    dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry, is_prepared: bool = False
+) -> bool:
+    """Whether the products saved outweigh writing and reading the transformed arrays.
+
+    Kernels that are `is_prepared` were transformed beforehand, and only have to be read.
+    """
     plain = (geometry.strides, geometry.dilations, geometry.groups) == ((1, 1), (1, 1), 1)
     if not plain or dtype is not dtypes.float32 or kernel[2:] != (_TAPS, _TAPS):
         return False
     size, (outputs, inputs) = geometry.output_size(image, kernel), kernel[:2]
     tiles, direct = image[0] * math.prod(_tile_counts(size)), image[0] * math.prod(size) * math.prod(kernel)
-    moved = tiles * (inputs + outputs) + 2 * inputs * outputs  # each costs about as much as 50 products
+    # Each of these costs about as much as 50 products.
+    moved = tiles * (inputs + outputs) + (0.3 if is_prepared else 2) * inputs * outputs
     return direct >= 1 << 26 and _SIDE**2 * (tiles * inputs * outputs + 50 * moved) < 0.85 * direct
 
 
@@ -87,7 +93,11 @@ def _weighted_sum(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
 def _transform(block: Block, x: Formula, matrix: NDArray, order: Ints) -> Formula:
     """matrix @ square @ matrix.T for each square in the last two axes, stored with its axes in `order`."""
     points, (new, old), rows = x.shape[:-2], matrix.shape, matrix.tolist()
-    result, outer = formulas.allocated(x.dtype, (*points, new, new), order), outer_axis(math.prod(points))
+    skewed = len(points) + 1 if new == _SIDE else None  # all 36 points are written at once
+    result, outer = (
+        formulas.allocated(x.dtype, (*points, new, new), order, skewed),
+        outer_axis(math.prod(points)),
+    )
     at = unflatten(outer.position, points)
     lines = [[x[(*at, ZERO + u, ZERO + v)] for v in range(old)] for u in range(old)]
     half = [[_weighted_sum(weights, line) for line in lines] for weights in rows]
@@ -99,42 +109,73 @@ def _transform(block: Block, x: Formula, matrix: NDArray, order: Ints) -> Formul
     return result
 
 
-def _transformed_tiles(block: Block, x: Formula, starts: Ints, counts: Ints, matrix: NDArray) -> Formula:
+def _transformed_tiles(
+    block: Block, x: Formula, starts: Ints, counts: Ints, matrix: NDArray, layout: Layout
+) -> Formula:
     """[36, tile, channel], from the tiles of an image that begins at `starts`."""
     side = matrix.shape[1]
-    covered = (*x.shape[:2], *[(count - 1) * _OUTPUTS + side for count in counts])
-    padded = formulas.pad(block.store(x, _CHANNELS_LAST), (0, 0, *starts), (1, 1, 1, 1), covered, 0)
-    tiles = formulas.transpose(
-        formulas.windows(padded, (side, side), (_OUTPUTS, _OUTPUTS)), (0, 2, 3, 1, 4, 5)
-    )
-    transformed = _transform(block, tiles, matrix, order=(0, 1, 2, 4, 5, 3))
-    return formulas.transpose(
-        formulas.reshape(transformed, (math.prod(tiles.shape[:3]), x.shape[1], _SIDE**2)), (2, 0, 1)
-    )
+    covered = [(count - 1) * _OUTPUTS + side for count in counts]
+    tiles = formulas.windows(laid_out(block, x, starts, covered, layout), (side, side), (_OUTPUTS, _OUTPUTS))
+    tiles = formulas.transpose(tiles, (*layout.order, 4, 5))
+    if layout.order == CHANNELS_LAST:
+        transformed = _transform(block, tiles, matrix, order=(0, 1, 2, 4, 5, 3))
+        by_tile = formulas.reshape(transformed, (math.prod(tiles.shape[:3]), x.shape[1], _SIDE**2))
+        return formulas.transpose(by_tile, (2, 0, 1))
+    transformed = _transform(block, tiles, matrix, order=(0, 4, 5, 1, 2, 3))
+    by_channel = formulas.reshape(transformed, (x.shape[1], math.prod(tiles.shape[1:4]), _SIDE**2))
+    return formulas.transpose(by_channel, (2, 1, 0))
 
 
 def _squares(products: Formula, points: Ints) -> Formula:
     return formulas.reshape(formulas.transpose(products, (1, 2, 0)), (*points, _SIDE, _SIDE))
 
 
-def conv(block: Block, x: Formula, w: Formula, geometry: ConvGeometry) -> Formula:
-    for_tiles, for_kernels, for_results = _matrices()
-    batch, (outputs, inputs), size = x.shape[0], w.shape[:2], geometry.output_size(x.shape, w.shape)
+def _swapped(matrices: Formula) -> Formula:
+    return formulas.transpose(matrices, (0, 2, 1))
+
+
+def kernel_transform() -> NDArray:
+    """From a kernel's 9 taps to its 36 points."""
+    return np.kron(_matrices()[1], _matrices()[1]).astype(np.float32)
+
+
+def transformed_kernels(block: Block, w: Formula, layout: Layout) -> Formula:
+    """[36, input channel, output channel]"""
+    # The columns of a product must lie side by side. Its rows need not, so they keep the weights' order.
+    swap = layout.order == CHANNELS_LAST or formulas.storage_order(w)[0] == 1
+    w = formulas.transpose(w, (1, 0, 2, 3)) if swap else w
+    kernels = _transform(block, w, _matrices()[1], order=(0, 2, 3, 1))
+    kernels = formulas.transpose(formulas.reshape(kernels, (*w.shape[:2], _SIDE**2)), (2, 0, 1))
+    return kernels if swap else _swapped(kernels)
+
+
+def conv(block: Block, x: Formula, kernels: Formula, geometry: ConvGeometry, layout: Layout) -> Formula:
+    for_tiles, _, for_results = _matrices()
+    outputs, size = kernels.shape[2], geometry.output_size(x.shape, (0, 0, _TAPS, _TAPS))
     counts = _tile_counts(size)
-    tiles = _transformed_tiles(block, x, [before for before, _ in geometry.padding], counts, for_tiles)
-    kernels = _transform(block, formulas.transpose(w, (1, 0, 2, 3)), for_kernels, order=(0, 2, 3, 1))
-    kernels = formulas.transpose(formulas.reshape(kernels, (inputs, outputs, _SIDE**2)), (2, 0, 1))
-    products = _squares(contract(block, tiles, kernels, interleaved=True), (batch, *counts, outputs))
-    squares = _transform(block, products, for_results.T, order=(0, 1, 4, 2, 5, 3))
-    covered = (batch, outputs, *[count * _OUTPUTS for count in counts])
-    image = formulas.reshape(formulas.transpose(squares, (0, 3, 1, 4, 2, 5)), covered)
-    return formulas.slice_(image, (0, 0, 0, 0), (batch, outputs, *size), (1, 1, 1, 1))
+    tiles = _transformed_tiles(
+        block, x, [before for before, _ in geometry.padding], counts, for_tiles, layout
+    )
+    if layout.order == CHANNELS_LAST:
+        products = contract(block, tiles, kernels, interleaved=True)
+    else:
+        products = contract(block, _swapped(kernels), _swapped(tiles), interleaved=True)
+    points = [(layout.batch, outputs, *counts)[axis] for axis in layout.order]
+    squares = _transform(block, _squares(products, points), for_results.T, order=(0, 1, 4, 2, 5, 3))
+    pixels = [count * _OUTPUTS for count in counts]
+    covered = formulas.reshape(
+        formulas.transpose(squares, (0, 1, 4, 2, 5, 3)), (points[0], *pixels, points[3])
+    )
+    image = formulas.transpose(covered, formulas.inverse(layout.order))
+    return cropped(image, (0, 0), (x.shape[0], outputs, *size))
 
 
-def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometry) -> Formula:
+def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometry, layout: Layout) -> Formula:
     for_tiles, for_kernels, for_results = _matrices()
     counts = _tile_counts(g.shape[2:])
-    tiles = _transformed_tiles(block, x, [before for before, _ in geometry.padding], counts, for_tiles)
-    errors = formulas.transpose(_transformed_tiles(block, g, (0, 0), counts, for_results), (0, 2, 1))
+    tiles = _transformed_tiles(
+        block, x, [before for before, _ in geometry.padding], counts, for_tiles, layout
+    )
+    errors = _swapped(_transformed_tiles(block, g, (0, 0), counts, for_results, layout))
     products = _squares(contract(block, errors, tiles, interleaved=True), (g.shape[1], x.shape[1]))
     return _transform(block, products, for_kernels.T, order=(0, 1, 2, 3))
