@@ -10,6 +10,7 @@ import numpy as np
 
 import graphcell as gc
 from graphcell import nn
+from graphcell.backend import disk_cache
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.cuda.cublas import cublas
 from graphcell.backend.cuda.device import device
@@ -66,6 +67,7 @@ def info() -> int:
     target = host_target()
     print(f"CPU: {target.cpu}, {target.threads} thread(s), {8 * target.vector_bytes}-bit vectors")
     print("  features:", *sorted(name for name in target.features if name.startswith(_VECTOR_FEATURES)))
+    print(f"  code cache: {disk_cache.describe()}")
     passed = [_self_test("cpu")]
     if reason := why_no_gpu(0):
         print(f"GPU: none, because {reason}")
