@@ -6,14 +6,17 @@ import itertools
 import os
 from typing import Any
 
+from graphcell.backend.executable import compile_graph
 from graphcell.backend.placement import compile_for_places
 from graphcell.context import _settings
 from graphcell.frontend.capture import Capture
 from graphcell.ir.graph import Graph
+from graphcell.ir.places import resolved
 from graphcell.ir.printer import format_graph
 from graphcell.ir.simplify import simplify
 from graphcell.ir.verifier import verify
 from graphcell.transforms.distribution import distributed
+from graphcell.transforms.steady_weights import compile_with_steady_weights, steady_inputs
 
 _VERIFY = os.environ.get("GRAPHCELL_VERIFY") == "1"
 _saved = itertools.count()
@@ -23,8 +26,25 @@ def build(capture: Capture) -> Any:
     """An executable for a captured graph. `capture.inputs` is empty for a graph that runs under a tape."""
     if (among_ranks := distributed(capture)) is not None:
         return among_ranks
-    graph = _inspected(simplify(_inspected(capture.graph, "parsed")), "simplified")
-    return compile_for_places(graph, capture.updates)
+    graph = _inspected(capture.graph, "parsed")
+    if not is_on_cpu(graph):
+        return compile_for_places(_simplified(graph), capture.updates)
+    if steady := steady_inputs(capture):
+        return compile_with_steady_weights(_simplified(graph), capture, steady)
+    if _VERIFY or _settings.save_graphs:
+        return compile_graph(_simplified(graph), capture.updates)
+    return compile_graph(graph, capture.updates, simplify)  # which a cache hit spares
+
+
+def is_on_cpu(graph: Graph) -> bool:
+    computed = [var for node in graph.walk() for var in node.outputs]
+    return all(
+        resolved(place).kind == "cpu" for place in {var.type.place for var in (*graph.inputs, *computed)}
+    )
+
+
+def _simplified(graph: Graph) -> Graph:
+    return _inspected(simplify(graph), "simplified")
 
 
 def _inspected(graph: Graph, stage: str) -> Graph:
