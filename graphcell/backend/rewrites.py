@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from graphcell.backend.attention.recognition import fuse_attention
-from graphcell.backend.lowering.graphs import can_lower
 from graphcell.backend.recomputation import save_less
 from graphcell.ir.graph import Graph
 from graphcell.ir.loops.hoisting import hoist_from_loops
 from graphcell.ir.loops.unrolled import look_up_positions, merge_products, rejoin_pieces
-from graphcell.ir.primitives.storage import take
 
 
 def rewritten_for_cpu(graph: Graph) -> Graph:
-    if not can_lower(take):
-        return save_less(fuse_attention(graph))
     for rewrite in (
         rejoin_pieces,
         hoist_from_loops,
