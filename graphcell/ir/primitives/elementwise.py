@@ -247,7 +247,16 @@ def convert_array(x: NDArray, dtype: DType) -> NDArray:
                 x >= 2.0**64, np.uint64(2**64 - 1), np.where(too_big, upper, whole.astype(np.uint64))
             )
         x = np.where(too_big, np.int64(2**63 - 1), whole)
+    if dtype is dtypes.bfloat16 and x.dtype == np.float64:
+        x = _rounded_to_odd(x)  # ml_dtypes may go by way of float32, and so round twice
     return x.astype(dtype.numpy)
+
+
+def _rounded_to_odd(x: NDArray) -> NDArray:
+    """A float32 that remembers in its last bit whether it is inexact."""
+    near = x.astype(np.float32)
+    truncated = np.where(np.abs(near) > np.abs(x), np.nextafter(near, np.float32(0)), near)
+    return np.where(near == x, near, np.asarray(truncated.view(np.uint32) | 1).view(np.float32))
 
 
 def _convert_type(x: TensorType, dtype: DType) -> TensorType:
