@@ -9,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from graphcell.ir import dtypes
+from graphcell.ir.values import Array, aligned_copy
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.trees import children
+
+_PLAIN_DTYPES = frozenset(dtype.numpy for dtype in dtypes.ALL)
 
 
 def as_tensors(batch: Any) -> Any:
@@ -18,7 +22,9 @@ def as_tensors(batch: Any) -> Any:
     if isinstance(batch, Tensor):
         return batch
     if type(batch) in (tuple, list):
-        return type(batch)([as_tensors(item) for item in batch])
+        return type(batch)(map(as_tensors, batch))
+    if type(batch) is np.ndarray and batch.dtype in _PLAIN_DTYPES:  # Tensor(batch), without its checks
+        return Tensor._wrap(Array(aligned_copy(batch)))
     if hasattr(type(batch), "__array__"):
         array = np.asarray(batch.detach().cpu() if hasattr(batch, "detach") else batch)
         return batch if array.dtype.kind in "OSUMm" or array.dtype.names else Tensor(array)
@@ -42,7 +48,7 @@ def _first_length(batch: Any) -> int:
     if isinstance(batch, Tensor):
         shape = batch.shape
         return shape[0] if shape else 0
-    for child in children(batch):
+    for child in batch if type(batch) in (tuple, list) else children(batch):
         if length := _first_length(child):
             return length
     return 0

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from graphcell.train import checkpoint_file, weights
 from graphcell.train.fit_loop import FitLoop
 from graphcell.train.hooks import overridden
-from graphcell.train.logged import Metrics, Score
 from graphcell.train.progress import Progress
 from graphcell.train.run import Run
 from graphcell.train.serialization import CheckpointError
@@ -58,20 +57,16 @@ def save(trainer: Trainer, path: str | os.PathLike[str], weights_only: bool, tog
 
 def trainer_state(trainer: Trainer) -> dict[str, Any]:
     stateful = _stateful(trainer)
-    metrics = {kind: dict(values) for kind, values in vars(trainer._metrics).items()}
     return {
         "progress": dataclasses.asdict(trainer._progress),
-        "metrics": metrics,
+        "metrics": trainer._metrics.state_dict(),
         "callbacks": {key: state for key, each in stateful.items() if (state := each.state_dict())},
     }
 
 
 def load_trainer_state(trainer: Trainer, state: Mapping[str, Any]) -> None:
     vars(trainer._progress).update(vars(Progress(**state["progress"])))
-    scores = {
-        kind: {name: Score(x) for name, x in values.items()} for kind, values in state["metrics"].items()
-    }
-    trainer._metrics = Metrics(**scores | {"logged_at": state["metrics"]["logged_at"]})
+    trainer._metrics.load_state_dict(state["metrics"])
     for key, each in _stateful(trainer).items():
         if key in state["callbacks"]:
             each.load_state_dict(state["callbacks"][key])

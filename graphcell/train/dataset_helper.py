@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphcell.nn import arguments
 from graphcell.train.batches import as_tensors
+from graphcell.train.loaders import length_of
 
 __all__ = ["DatasetHelper", "connect_network_with_dataset"]
 
@@ -23,15 +25,19 @@ class DatasetHelper:
         arguments.flag(self, "dataset_sink_mode", dataset_sink_mode)
         if arguments.integer(self, "sink_size", sink_size, -1) == 0:
             raise ValueError("'sink_size' must be -1 or positive, not 0.")
-        self.dataset = dataset
+        self._dataset = dataset
+        self._endless = length_of(dataset) is None and hasattr(dataset, "get_dataset_size")
+        self._stream: Iterator[Any] | None = None  # which goes on from pass to pass, if it is endless
 
     def __iter__(self) -> Iterator[list[Any]]:
-        for batch in map(as_tensors, self.dataset):
+        if self._stream is None or not self._endless:
+            self._stream = iter(self._dataset)
+        for batch in map(as_tensors, itertools.islice(self._stream, len(self) if self._endless else None)):
             columns = batch.values() if isinstance(batch, Mapping) else batch
             yield list(columns) if isinstance(batch, Mapping | tuple | list) else [batch]
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return self._dataset.get_dataset_size() if self._endless else len(self._dataset)
 
     def sink_size(self) -> int:
         """The batches in one pass."""

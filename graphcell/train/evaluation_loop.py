@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -105,14 +106,14 @@ class EvaluationLoop:
         step, outputs = run.plain_step(self._step_name), []
         start, end = f"on_{self._kind}_batch_start", f"on_{self._kind}_batch_end"
         arity = len(parameter_names(getattr(run.model, self._step_name)))
-        early = run.entries[:]  # from the hooks before the first batch, so they belong to the summary
-        run.entries.clear()
+        early = recorder.taken()  # from the hooks before the first batch, so they belong to the summary
         for index, feed in enumerate(feeds):
             suffix, kept = f"/dataloader_idx_{index}" if len(feeds) > 1 else "", []
             which = [index] if arity > 2 or len(feeds) > 1 else []
+            receive = run.receiver(index)
             feed.agree_on_order()
             for batch_idx, given in enumerate(itertools.islice(feed.batches(0), most_batches)):
-                batch = run.received(given, index)
+                batch = receive(given)
                 run.everyone.call(start, batch, batch_idx, optional=[index])
                 output = step(batch, batch_idx, *which)
                 run.everyone.call(end, output, batch, batch_idx, optional=[index])
@@ -121,8 +122,11 @@ class EvaluationLoop:
                     kept.append(output)
             outputs.append(kept)
         run.entries[:0] = early
-        if any(feed.is_single_use for feed in feeds) and self.loader_name not in run.request.loaders:
-            self.reload()
+        if any(feed.is_single_use for feed in feeds):
+            if self.loader_name not in run.request.loaders:
+                self.reload()
+            elif not recorder.samples and run.ranks.rank == 0:
+                warnings.warn(f"The {self._kind} loader is an iterator, and is used up.", stacklevel=2)
         return outputs
 
     def _record(self, recorder: Recorder, size: int, suffix: str) -> None:
@@ -130,7 +134,7 @@ class EvaluationLoop:
         trainer, earlier = self._run.trainer, recorder.step
         recorder.step = {}
         recorder.samples += size
-        recorder.take_batch(size, suffix)
+        recorder.add_batch(recorder.taken(), size, suffix)
         if recorder.step:
             trainer._metrics.update(recorder.step, trainer._progress.batches_in_all)
             self._run.write(recorder.step)

@@ -57,6 +57,10 @@ class Feed:
             random_state.restore(generators, states)
             self.load_state_dict(own)
 
+    def discard(self, count: int) -> None:
+        """Move an iterator on."""
+        collections.deque(itertools.islice(self._share, count), maxlen=0)
+
     def batches(self, epoch: int, skip: int = 0) -> Iterator[Any]:
         """One pass. The first `skip` batches have been left behind when this returns."""
         for part in {id(part): part for part in parts_of(self.loader).values()}.values():

@@ -23,6 +23,17 @@ from graphcell.train.serialization.matching import assign
 _NO_BATCH = object()
 
 
+class _BatchHooks:
+    """Looked up once an epoch."""
+
+    def __init__(self, run: Run) -> None:
+        self.any_start = run.everyone.caller("on_batch_start", 0)
+        self.start = run.everyone.caller("on_train_batch_start", 2, optional=[0])
+        self.end = run.loggers_of_metrics.caller("on_train_batch_end", 3, optional=[0])
+        self.any_end = run.everyone.caller("on_batch_end", 0)
+        self.monitors = run.monitors.caller("on_train_batch_end", 3, optional=[0])
+
+
 class FitLoop:
     optimization: Optimization
 
@@ -31,15 +42,20 @@ class FitLoop:
         self.validation = EvaluationLoop(run, "validation")
         self.has_idle_rank = False  # in the present step
         self._recorder = Recorder(run.entries, training=True)
+        self._loaded: dict[str, Any] = {}  # when the loader was made, and the random state at that time
         self._order: dict[str, Any] | None = None  # what decided the order of this epoch's batches
         self._resumed: Mapping[str, Any] | None = None  # this rank's saved state, until the first epoch
         self._outputs: list[Any] | None = None  # of this epoch's steps, if a hook wants them
-        self._unwritten: Tallies | None = None  # the last step's values, until the epoch has had a row
+        self._has_row = False  # of step values, in this epoch
         self._deadline = math.inf if run.trainer._seconds is None else time.monotonic() + run.trainer._seconds
 
     @functools.cached_property
     def feed(self) -> Feed:
         source = self._run.source("train_dataloader")
+        self._loaded = {
+            "epoch": self._progress.epoch,
+            "random": random_state.states(random_state.of_process()),
+        }
         if source is None or (loader := source()) is None:
             raise ValueError(
                 f"There is no training data. Pass a loader to fit, or define "
@@ -64,11 +80,13 @@ class FitLoop:
             self._progress.batches_in_epoch = self._progress.batches_since_update = 0
 
     def train(self) -> None:
-        run, trainer = self._run, self._trainer
+        run = self._run
         if "val_dataloader" in run.request.loaders and not self.validation.has_step:
             warnings.warn(
                 "fit was given validation data, but the model has no validation_step.", stacklevel=2
             )
+        if self._resumed is not None:
+            self._load_as_before(self._resumed["loaded"])
         run.everyone.call("on_pretrain_routine_start")
         run.everyone.call("on_pretrain_routine_end")
         self._check_sanity()
@@ -78,14 +96,26 @@ class FitLoop:
             random_state.restore(self._generators(), self._resumed["random"])
         while self._goes_on() and self._epoch():
             self._progress.begin_next_epoch()
-            every = trainer.reload_dataloaders_every_n_epochs
-            reloads = every and self._progress.epoch % every == 0
-            if reloads or (self.feed.is_single_use and "train_dataloader" not in run.request.loaders):
-                del self.feed
-            if reloads:
-                self.validation.reload()
         run.everyone.call("on_train_end")
         run.write(run.publish_summary(self._recorder))
+
+    def _load_as_before(self, loaded: Mapping[str, Any]) -> None:
+        """`train_dataloader` may itself draw random numbers, to shuffle say."""
+        vars(self).pop("feed", None)
+        random_state.restore(random_state.of_process(), loaded["random"])
+        feed, self._loaded = self.feed, dict(loaded)
+        feed.load_state_dict(self._resumed and self._resumed["loader"])
+        if feed.is_single_use and "train_dataloader" in self._run.request.loaders:  # one pass for all epochs
+            feed.discard(self._progress.batches_in_all - self._progress.batches_in_epoch)
+
+    def _reload_if_due(self) -> None:
+        feed, every = self.feed, self._trainer.reload_dataloaders_every_n_epochs
+        age = self._progress.epoch - self._loaded["epoch"]
+        is_used_up = age and feed.is_single_use and "train_dataloader" not in self._run.request.loaders
+        if is_used_up or 0 < every <= age:
+            del self.feed
+        if 0 < every <= age:
+            self.validation.reload()
 
     def _check_sanity(self) -> None:
         """A few validation batches, which leave no trace in the metrics or the random state."""
@@ -133,10 +163,12 @@ class FitLoop:
         wanted = overridden(run.model, "training_epoch_end") or run.everyone.take_an_argument(
             "on_train_epoch_end"
         )
-        self._outputs, self._unwritten = [] if wanted else None, {}
+        self._outputs, self._has_row = [] if wanted else None, False
         if progress.batches_in_epoch:
             self._validate_if_due()
         is_whole = self._batches(batches)
+        if not self._has_row:
+            self._write_step()
         if is_whole and not progress.batches_in_epoch:
             used_up = ": it is an iterator, and is used up" if self.feed.is_single_use else ""
             warnings.warn(f"Training stops, since the loader gives no batch{used_up}.", stacklevel=2)
@@ -153,12 +185,12 @@ class FitLoop:
 
     def _begin_epoch(self) -> Iterator[Any]:
         self._recorder = Recorder(self._run.entries, training=True)
+        self._reload_if_due()
+        feed = self.feed
         self._call_first_hooks()
-        self.feed.agree_on_order()
-        if self._resumed is not None:
-            self.feed.load_state_dict(self._resumed["loader"])
-        self._order = {"random": random_state.states(self._generators()), "loader": self.feed.state_dict()}
-        return self.feed.batches(self._progress.epoch)
+        feed.agree_on_order()
+        self._order = {"random": random_state.states(self._generators()), "loader": feed.state_dict()}
+        return feed.batches(self._progress.epoch)
 
     def _reenter_epoch(self) -> Iterator[Any]:
         """The first hooks run again, for what they do to the model's Python state, but change no numbers."""
@@ -207,71 +239,79 @@ class FitLoop:
 
     def _batches(self, batches: Iterator[Any]) -> bool:
         """Ranks tell each other before each step how many samples they have, so none is left waiting."""
-        run, progress, count = self._run, self._progress, self.feed.count
+        run, ranks, progress, count = self._run, self._run.ranks, self._progress, self.feed.count
+        receive, hooks, interval = run.receiver(), _BatchHooks(run), self._validation_interval()
         while True:
             index, stops = progress.batches_in_epoch, self._wants_to_stop()
             batch, size = _NO_BATCH if stops and index != count else next(batches, _NO_BATCH), 0
             if batch is not _NO_BATCH and not stops:
-                batch = run.received(batch)
-                run.everyone.call("on_batch_start")
-                if run.everyone.call("on_train_batch_start", batch, index, optional=(0,)) == -1:
+                batch = receive(batch)
+                if hooks.any_start:
+                    hooks.any_start()
+                if hooks.start and hooks.start(batch, index) == -1:
                     batches = iter(())
                 else:
                     size = sample_count(batch)
-            total, working, stopping = run.ranks.totals(size, size > 0, stops)
-            is_uneven = 0 < working < run.ranks.size
-            if is_uneven and run.ranks.follow_a_plan and not stopping:
+            total, working, stopping = ranks.totals(size, size > 0, stops)
+            is_uneven = 0 < working < ranks.size
+            if is_uneven and ranks.follow_a_plan and not stopping:
                 warnings.warn("A sharded plan needs a batch on every rank, so the epoch ends.", stacklevel=2)
                 total = 0
             if stopping or not total:
                 self.has_idle_rank = False
-                if self._unwritten:
-                    run.write(self._unwritten)
                 return not stopping or (index == count and not total)
             self.has_idle_rank = is_uneven
-            self._step(batch, size, total)
+            self._step(batch if size else None, size, total, hooks)
+            if interval is not None:
+                self._validate_if_due()
 
-    def _step(self, batch: Any, size: int, total: int) -> None:
-        run, progress, optimization, recorder = self._run, self._progress, self.optimization, self._recorder
+    def _step(self, batch: Any, size: int, total: int, hooks: _BatchHooks) -> None:
+        run, progress, optimization = self._run, self._progress, self.optimization
         index, output = progress.batches_in_epoch, None
         update = progress.batches_since_update + 1 >= optimization.window or index + 1 == self.feed.count
         if size:
-            output = optimization.learn(
-                batch, index, size / total if run.ranks.sums_gradients else 1.0, update
-            )
-            log_returned(run.model, output)
+            output = optimization.learn(batch, index, size / total, update)
+            if type(output) is dict:
+                log_returned(run.model, output)
         else:
-            batch = None
             optimization.keep_up(update)
         progress.batches_in_all += 1
         progress.batches_in_epoch += 1
         progress.batches_since_update += 1
-        recorder.samples += size
-        recorder.step = {}
+        self._recorder.samples += size
         self._take_logged(size)
         if update:
             self._count_update(on_plateau=False)
         if size:
             if self._outputs is not None and output is not None:
                 self._outputs.append(_as_dict(output))
-            run.loggers_of_metrics.call("on_train_batch_end", _as_dict(output), batch, index, optional=(0,))
-            run.loggers_of_metrics.call("on_batch_end")
+            if hooks.end:
+                hooks.end(_as_dict(output), batch, index)
+            if hooks.any_end:
+                hooks.any_end()
             self._take_logged(size)
-        values = recorder.step if run.ranks.size == 1 else run.publish(recorder.step)
+        if update and progress.updates % self._trainer.log_every_n_steps == 0:
+            self._write_step()
+        elif run.ranks.size > 1 or not index:  # a wrong entry is reported at once
+            self._step_values()
         if update and optimization.schedules:
             optimization.step_schedulers("step", progress.updates, on_plateau=True)
-        if update and progress.updates % self._trainer.log_every_n_steps == 0:
-            run.write(values)
-            self._unwritten = None
-        elif self._unwritten is not None:
-            self._unwritten = values
-        run.monitors.call("on_train_batch_end", output, batch, index, optional=(0,))
-        self._validate_if_due()
+        if hooks.monitors:
+            hooks.monitors(output, batch, index)
 
     def _take_logged(self, size: int) -> None:
         if self._run.entries:
-            self._recorder.take_batch(size)
-            self._trainer._metrics.update(self._recorder.step, self._progress.batches_in_all)
+            self._trainer._metrics.defer(self._recorder, size, self._progress.batches_in_all)
+
+    def _step_values(self) -> Tallies:
+        """Of the latest step, reduced over the ranks."""
+        self._trainer._metrics.settle()
+        is_latest = self._recorder.step_at == self._progress.batches_in_all
+        return self._run.publish(self._recorder.step if is_latest else {})
+
+    def _write_step(self) -> None:
+        self._run.write(self._step_values())
+        self._has_row = True
 
     def _count_update(self, on_plateau: bool | None = None) -> None:
         self._progress.updates += 1
@@ -317,9 +357,11 @@ class FitLoop:
 
     def state_dict(self, together: bool = True) -> dict[str, Any]:
         """Unless `together`, no other rank takes part, and the state has only this one's own part."""
+        self._trainer._metrics.settle()
         own = self._resumed or {
             "random": random_state.states(self._generators()),
             "loader": self.feed.state_dict(),
+            "loaded": self._loaded,
             "order": self._order,
             "tallies": {name: fields_of(tally) for name, tally in self._recorder.epoch.items()},
             "samples": self._recorder.samples,

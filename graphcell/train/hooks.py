@@ -77,6 +77,21 @@ class Listeners:
                 result = hook(*fitted(hook, (*first, *args), optional))
         return result
 
+    def caller(self, name: str, count: int, optional: Sequence[Any] = ()) -> Callable[..., Any] | None:
+        """`call` for `count` arguments, with the hooks looked up only once. None if there is no hook."""
+        found = [
+            (hook, first, fitted(hook, [None] * (len(first) + count), optional)[len(first) + count :])
+            for owner, first in self._members
+            if (hook := overridden(owner, name)) is not None
+        ]
+
+        def call(*args: Any) -> Any:
+            for hook, first, last in found:
+                result = hook(*first, *args, *last)
+            return result
+
+        return call if found else None
+
     def bound(self, name: str, *args: Any, optional: Sequence[Any] = ()) -> list[Callable[..., Any]]:
         """The hooks with these arguments filled in, for compiled code to call."""
         return [

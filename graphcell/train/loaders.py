@@ -91,7 +91,7 @@ def share_of(loader: Any, rank: int, size: int, keep_batches: bool) -> Any:
     return EveryNth(loader, rank, size, copies=not isinstance(loader, list | tuple))
 
 
-def _share_of_torch(loader: Any, batch_sampler: type, rank: int, size: int, keep_batches: bool) -> Any:
+def _share_of_torch(loader: Any, batch_sampler: Any, rank: int, size: int, keep_batches: bool) -> Any:
     """Indices are dealt out, so that a rank loads only its own samples."""
     share, batches = copy.copy(loader), loader.batch_sampler
     attributes = vars(share)  # a DataLoader refuses assignments to its samplers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ _REDUCTIONS = {
     "min": "min",
     "amin": "min",
 }
+_MOST_DEFERRED = 64
 
 
 class Score(float):
@@ -56,41 +57,74 @@ class Tally:
 
 
 Tallies = dict[str, Tally]
+Entries = list[tuple[Any, ...]]  # the arguments of `self.log`
 
 
-@dataclass
 class Metrics:
     """The latest value of each name."""
 
-    for_callbacks: dict[str, Score] = field(default_factory=dict)
-    for_bar: dict[str, Score] = field(default_factory=dict)
-    for_loggers: dict[str, Score] = field(default_factory=dict)
-    logged_at: dict[str, int] = field(default_factory=dict)  # the count of training batches at that time
+    def __init__(self) -> None:
+        self._tables: dict[str, dict[str, Any]] = {"callbacks": {}, "bar": {}, "loggers": {}, "logged_at": {}}
+        self._backlog: list[tuple[Recorder, Entries, int, int]] = []
+
+    def table(self, name: str) -> dict[str, Any]:
+        """The values for "callbacks", the "bar" or "loggers", or the batch that each was "logged_at"."""
+        self.settle()
+        return self._tables[name]
+
+    def defer(self, recorder: Recorder, size: int, now: int) -> None:
+        """Take a training step's entries unread. Reading them costs time, and on a GPU waits for the step."""
+        self._backlog.append((recorder, recorder.taken(), size, now))
+        if len(self._backlog) >= _MOST_DEFERRED:
+            self.settle()
+
+    def settle(self) -> None:
+        backlog, self._backlog = self._backlog, []
+        for recorder, entries, size, now in backlog:
+            if recorder.step_at != now:
+                recorder.step, recorder.step_at = {}, now
+            recorder.add_batch(entries, size)
+            self.update(recorder.step, now)
 
     def update(self, tallies: Tallies, now: int) -> None:
+        for_callbacks, logged_at = self.table("callbacks"), self._tables["logged_at"]
         for name, tally in tallies.items():
-            self.for_callbacks[name] = score = Score(tally.value)
-            self.logged_at[name] = now
+            score = Score(tally.value)
+            for_callbacks[name], logged_at[name] = score, now
             if tally.alias is not None:
-                self.for_callbacks[tally.alias], self.logged_at[tally.alias] = score, now
+                for_callbacks[tally.alias], logged_at[tally.alias] = score, now
             if tally.in_bar:
-                self.for_bar[name] = score
+                self._tables["bar"][name] = score
             if tally.in_log:
-                self.for_loggers[name] = score
+                self._tables["loggers"][name] = score
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: dict(self.table(name)) for name in self._tables}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for table, values in state.items():
+            kind = int if table == "logged_at" else Score
+            self._tables[table] = {name: kind(value) for name, value in values.items()}
 
 
 class Recorder:
     """Sorts the entries of `self.log` for one training epoch or one evaluation."""
 
-    def __init__(self, entries: list[tuple[Any, ...]], training: bool) -> None:
+    def __init__(self, entries: Entries, training: bool) -> None:
         self._entries, self._training = entries, training
         self.step: Tallies = {}
+        self.step_at = -1  # a count of training batches
         self.epoch: Tallies = {}
         self.samples = 0
 
-    def take_batch(self, size: int, suffix: str = "") -> None:
+    def taken(self) -> Entries:
+        entries = self._entries[:]
+        self._entries.clear()
+        return entries
+
+    def add_batch(self, entries: Entries, size: int, suffix: str = "") -> None:
         """What was logged during a batch of `size` samples. `suffix` names the loader."""
-        for name, value, in_bar, in_log, on_step, on_epoch, how, weight, suffixed in self._entries:
+        for name, value, in_bar, in_log, on_step, on_epoch, how, weight, suffixed in entries:
             number, weight = _number(name, value), size if weight is None else float(weight)
             on_step = self._training if on_step is None else on_step
             on_epoch = not self._training if on_epoch is None else on_epoch
@@ -104,16 +138,14 @@ class Recorder:
                 _add(
                     self.epoch, f"{name}_epoch{end}" if both else name + end, Tally(number, weight, *settings)
                 )
-        self._entries.clear()
 
     def take_summary(self) -> Tallies:
         """What was logged outside batches. A rank counts for as much as the samples that it saw."""
         found: Tallies = {}
-        for name, value, in_bar, in_log, _, _, how, weight, _ in self._entries:
+        for name, value, in_bar, in_log, _, _, how, weight, _ in self.taken():
             weight = self.samples if weight is None else float(weight)
             settings = _reduction(name, how), in_bar, in_log is not False, None
             _add(found, name, Tally(_number(name, value), weight, *settings))
-        self._entries.clear()
         return found
 
 
@@ -134,10 +166,9 @@ def fields_of(tally: Tally) -> tuple[Any, ...]:
 def log_returned(model: Any, returned: Any, with_numbers: bool = False) -> None:
     """Lightning 1.0 also logs the "log" and "progress_bar" items of a dict that a step or a hook returns."""
     if isinstance(returned, Mapping):
-        if with_numbers:
-            numbers = {key: value for key, value in returned.items() if np.shape(value) == ()}
-            numbers = {key: value for key, value in numbers.items() if hasattr(value, "__float__")}
-            model.log_dict({key: numbers[key] for key in numbers.keys() - returned.get("log", {}).keys()})
+        for name, value in returned.items() if with_numbers else ():
+            if hasattr(value, "__float__") and np.size(value) == 1 and name not in returned.get("log", ()):
+                model.log(name, value)
         if isinstance(returned.get("log"), Mapping):
             model.log_dict(returned["log"])
         if isinstance(returned.get("progress_bar"), Mapping):

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from graphcell import nn
 from graphcell.context import _parallel
 from graphcell.nn import arguments
+from graphcell.nn.cell import Cell
 from graphcell.nn.metrics import Loss, get_metrics
+from graphcell.nn.wrap.cell_wrapper import WithEvalCell, WithLossCell
 from graphcell.tensor.rank_sums import broadcast_parameters
 from graphcell.train import amp
 from graphcell.train.batches import as_tensors
@@ -33,16 +34,16 @@ class Model:
 
     def __init__(
         self,
-        network: nn.Cell,
+        network: Cell,
         loss_fn: Any = None,
         optimizer: Any = None,
         metrics: Any = None,
-        eval_network: nn.Cell | None = None,
+        eval_network: Cell | None = None,
         eval_indexes: Sequence[int] | None = None,
         amp_level: str = "O0",
         **amp_options: Any,
     ) -> None:
-        self._network = arguments.instance(self, "network", network, nn.Cell, "a Cell")
+        self._network = arguments.instance(self, "network", network, Cell, "a Cell")
         self._loss_fn, self._optimizer, self._metrics = loss_fn, optimizer, get_metrics(metrics)
         if optimizer is not None:
             self._train_network = amp.build_train_network(
@@ -51,7 +52,7 @@ class Model:
         elif amp_level != "O0" or any(value is not None for value in amp_options.values()):
             raise ValueError(f"Model needs an optimizer for amp_level={amp_level!r} and {amp_options}.")
         else:
-            self._train_network = network if loss_fn is None else nn.WithLossCell(network, loss_fn)
+            self._train_network = network if loss_fn is None else WithLossCell(network, loss_fn)
         if eval_indexes is not None and (
             not isinstance(eval_indexes, list | tuple) or len(eval_indexes) != 3
         ):
@@ -60,7 +61,7 @@ class Model:
             )
         self._eval_network, self._eval_indexes = eval_network, eval_indexes
         if eval_network is None and loss_fn is not None:
-            self._eval_network = nn.WithEvalCell(network, loss_fn, add_cast_fp32=amp_level != "O0")
+            self._eval_network = WithEvalCell(network, loss_fn, add_cast_fp32=amp_level != "O0")
             self._eval_indexes = [0, 1, 2]
         if self._metrics and self._eval_network is None:
             raise ValueError("Model needs a loss_fn or an eval_network to compute metrics.")
@@ -79,8 +80,7 @@ class Model:
         initial_epoch: int = 0,
     ) -> None:
         """Train until `epoch` passes have been made. As on MindSpore's CPU target, nothing is sunk."""
-        sinking = {"dataset_sink_mode": dataset_sink_mode, "sink_size": sink_size}
-        self.fit(epoch, train_dataset, callbacks=callbacks, initial_epoch=initial_epoch, **sinking)  # type: ignore[arg-type]
+        self.fit(epoch, train_dataset, None, 1, callbacks, dataset_sink_mode, False, sink_size, initial_epoch)
 
     def fit(
         self,
@@ -141,7 +141,7 @@ class Model:
         return DatasetHelper(dataset, sink_mode)
 
 
-def _planned(network: nn.Cell) -> Any:
+def _planned(network: Cell) -> Any:
     return network.set_auto_parallel() if _parallel.is_automatic and not network._auto_parallel else network
 
 

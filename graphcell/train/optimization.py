@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import warnings
@@ -38,11 +39,12 @@ class Optimization:
         self._steps = [run.under_plan(TrainingStep(model, turn)) for turn in turns if turn]
         self._flushes = {descent: run.under_plan(Flush(model, descent)) for descent in self._descents}
         self._waiting: list[Descent] = []  # those that have accumulated gradients, on any rank
+        self._sums = run.ranks.sums_gradients
         self.window = 1  # batches for each update
 
     def _make_descents(self) -> list[Descent]:
         model, optimizers = self._run.model, self.optimizers
-        if refused := [name for name in _REFUSED if callable(getattr(model, name, None))]:
+        if refused := [name for name in _REFUSED if inspect.isroutine(getattr(model, name, None))]:
             raise NotImplementedError(
                 f"The Trainer compiles the whole step, so it would never call {type(model).__name__}."
                 f"{refused[0]}. Subclass the optimizer, or set automatic_optimization = False."
@@ -99,12 +101,15 @@ class Optimization:
         if not self._steps:
             return self._forward(batch, batch_idx)
         step = self._step_in_turn()
-        whole = self.window == 1 and not self._run.ranks.sums_gradients
-        outputs = step(batch, batch_idx, None if whole else part / self.window, update)
+        share = part / self.window if self._sums else None if self.window == 1 else 1 / self.window
+        outputs = step(batch, batch_idx, share, update)
         if self.window > 1:
             learned = [descent for descent, output in zip(step.descents, outputs) if output is not None]
             self._waiting = [descent for descent in self._waiting if descent not in learned]
-            self.flush() if update else self._waiting.extend(learned)
+            if update:
+                self.flush()
+            else:
+                self._waiting += learned
         if self._run.trainer.terminate_on_nan:
             _require_finite(outputs)
         return outputs[0] if len(outputs) == 1 else outputs

@@ -19,10 +19,10 @@ class Ranks:
     sum_gradients = staticmethod(sum_over_ranks)
 
     def __init__(self, alone: bool = False) -> None:
-        self._job: Any = None if alone else current_job()
-        self.size: int = 1 if alone else self._job.size
-        self.rank: int = 0 if alone else self._job.rank
-        self.local_rank: int = 0 if alone else self._job.local_rank
+        self.size, self.rank, self.local_rank = 1, 0, 0
+        if not alone:
+            self._job = job = current_job()
+            self.size, self.rank, self.local_rank = job.size, job.rank, job.local_rank
 
     @property
     def follow_a_plan(self) -> bool:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from graphcell import nn
+from graphcell.nn.wrap.grad_reducer import DataParallel
 from graphcell.train import random_state
 from graphcell.train.batches import as_tensors
 from graphcell.train.callback.run_context import RunContextAdapter, takes_run_context
@@ -40,7 +40,9 @@ class Run:
         first = trainer, self.model
         of_mindspore = [callback for callback in trainer.callbacks if takes_run_context(callback)]
         callbacks = [callback for callback in trainer.callbacks if not takes_run_context(callback)]
-        early = [(each, first) for each in callbacks if not getattr(each, "_monitors", False)]
+        early: list[tuple[Any, Any]] = [
+            (each, first) for each in callbacks if not getattr(each, "_monitors", False)
+        ]
         early += [(self.model, ())]
         early += [(RunContextAdapter(of_mindspore), first)] if of_mindspore else []
         late = [(each, first) for each in callbacks if getattr(each, "_monitors", False)]
@@ -53,17 +55,21 @@ class Run:
     @contextmanager
     def attached(self) -> Iterator[None]:
         """The model logs to this run, and leaves the averaging of gradients to it."""
-        wrappers = [cell for _, cell in self.model.cells_and_names() if isinstance(cell, nn.DataParallel)]
+        cells = [cell for _, cell in self.model.cells_and_names()]
+        wrappers = [cell for cell in cells if isinstance(cell, DataParallel)]
         averaging = [cell for cell in wrappers if cell.averages and self.ranks.sums_gradients]
-        outer, self.model._logged = self.model._logged, self.entries
+        logging = [(cell, cell._logged) for cell in cells if isinstance(cell, TrainingCell)]
         try:
-            for cell in averaging:
-                cell.averages = False
+            for cell, _ in logging:
+                cell._logged, cell.trainer = self.entries, self.trainer
+            for wrapper in averaging:
+                wrapper.averages = False
             yield
         finally:
-            self.model._logged = outer
-            for cell in averaging:
-                cell.averages = True
+            for cell, outer in logging:
+                cell._logged = outer
+            for wrapper in averaging:
+                wrapper.averages = True
 
     def plain_step(self, name: str) -> Callable[..., Any]:
         """The model's method, compiled. The code is kept for the Trainer's later runs."""
@@ -94,18 +100,28 @@ class Run:
         deals = self.trainer.use_distributed_sampler and not self.ranks.read_all_data
         return Feed(loader, limit, self.ranks, deals, keep_batches)
 
-    def received(self, batch: Any, loader_index: int = 0) -> Any:
-        batch = self._through("on_before_batch_transfer", batch, loader_index)
-        return self._through("on_after_batch_transfer", as_tensors(batch), loader_index)
+    def receiver(self, loader_index: int = 0) -> Callable[[Any], Any]:
+        """What turns a loader's batch into a step's."""
+        owners = self.request.datamodule, self.model
+        before, after = (
+            overridden(owners[0], name) or overridden(owners[1], name)
+            for name in ("on_before_batch_transfer", "on_after_batch_transfer")
+        )
 
-    def _through(self, name: str, batch: Any, loader_index: int) -> Any:
-        hook = overridden(self.request.datamodule, name) or overridden(self.model, name)
-        return batch if hook is None else hook(*fitted(hook, [batch], [loader_index]))
+        def through(hook: Any, batch: Any) -> Any:
+            return batch if hook is None else hook(*fitted(hook, [batch], [loader_index]))
+
+        return (
+            (lambda batch: through(after, as_tensors(through(before, batch))))
+            if before or after
+            else as_tensors
+        )
 
     # ---------------------------------------------------------------- metrics
 
     def publish(self, tallies: Tallies) -> Tallies:
         """Reduce over the ranks, and show the result to callbacks."""
+        self.trainer._metrics.settle()
         tallies = over_ranks(tallies, self.ranks)
         self.trainer._metrics.update(tallies, self.trainer._progress.batches_in_all)
         return tallies

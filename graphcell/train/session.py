@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from graphcell.ir.dtypes import DType
+from graphcell.nn.cell import Cell
 from graphcell.train import amp, checkpoints, options
 from graphcell.train.csv_logger import CSVLogger
 from graphcell.train.evaluation_loop import EvaluationLoop
@@ -21,7 +25,6 @@ _KINDS = {"validate": "validation", "test": "test", "predict": "predict"}
 def carry_out(trainer: Trainer, request: Request) -> Any:
     model = request.model
     trainer._attach(request)
-    trainer._adopt_callbacks(model.configure_callbacks())
     _open_logs(trainer)
     run = Run(trainer, request)
     outer = trainer._stage, trainer._phase  # a hook may call `validate` during `fit`
@@ -29,7 +32,8 @@ def carry_out(trainer: Trainer, request: Request) -> Any:
     try:
         with trainer._hardware.in_use(model, run.ranks.local_rank), run.attached():
             _set_up(run)
-            result = _fit(run) if request.stage == "fit" else _evaluate(run)
+            with _in_precision(model, options.low_precision(trainer.precision)):
+                result = (_fit if request.stage == "fit" else _evaluate)(run)
             _call_with_stage(run, "teardown")
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
@@ -60,10 +64,26 @@ def _set_up(run: Run) -> None:
             prepare()
     run.ranks.barrier()
     _call_with_stage(run, "setup")
-    if (dtype := options.low_precision(run.trainer.precision)) is not None:
-        amp.auto_mixed_precision(run.model, "O1", dtype)
     if run.model.hparams:
         run.tell_loggers("log_hyperparams", run.model.hparams)
+
+
+@contextmanager
+def _in_precision(model: Cell, dtype: DType | None) -> Iterator[None]:
+    """Mixed precision is a matter of attributes, which are put back afterwards."""
+    if dtype is None:
+        yield
+        return
+    cells = [(vars(cell), dict(vars(cell))) for _, cell in model.cells_and_names()]
+    amp.auto_mixed_precision(model, "O1", dtype)
+    changed = [(now, old, name) for now, old in cells for name in now if now[name] is not old.get(name, now)]
+    try:
+        yield
+    finally:
+        for now, old, name in changed:
+            del now[name]
+            if name in old:
+                now[name] = old[name]
 
 
 def _call_with_stage(run: Run, name: str) -> None:

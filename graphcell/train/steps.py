@@ -89,7 +89,7 @@ class Descent:
             self._update([functional.zeros_like(weight) for weight in self.weights()])
 
     def _loss(self, batch: Any, batch_idx: int) -> tuple[Any, Any]:
-        output = self.forward(batch, batch_idx, *self.extra)
+        output = self.forward.construct(batch, batch_idx, *self.extra)
         if output is None:
             if self.sum_over_ranks is not None:
                 raise RuntimeError("With several ranks, training_step cannot skip a batch by returning None.")

@@ -2,43 +2,37 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import os
 import warnings
 from typing import Any
 
-from graphcell import nn
 from graphcell.nn import arguments
+from graphcell.nn.wrap.grad_reducer import DataParallel
 from graphcell.train import checkpoints, options
-from graphcell.train.callback.early_stopping import EarlyStopping
 from graphcell.train.callback.model_checkpoint import ModelCheckpoint
 from graphcell.train.callback.progress_bar import ProgressBar
 from graphcell.train.csv_logger import CSVLogger
 from graphcell.train.fit_loop import FitLoop
 from graphcell.train.hardware import hardware_from
 from graphcell.train.hooks import overridden
-from graphcell.train.logged import Metrics, Score
+from graphcell.train.logged import Metrics
 from graphcell.train.progress import Progress
-from graphcell.train.ranks import Ranks
 from graphcell.train.run import Request
-from graphcell.train.schedules import Schedule
 from graphcell.train.session import carry_out
-from graphcell.train.steps import PlainStep
+from graphcell.train.trainer_state import TrainerState
 from graphcell.train.training_cell import TrainingCell
 from graphcell.train.workers import carry_out_on_workers
+from graphcell.transforms.compiled import hide_own_frames
 
 _DEFAULT_EPOCHS = 1000
 _LOADER_NAMES = ("train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader")
 
 
-class Trainer:
+class Trainer(TrainerState):
     """Fits, validates, tests and runs a `TrainingCell`, on one process or several.
 
     The arguments are PyTorch Lightning's, under their names of version 1.0 and of today. See docs/trainer.md.
     """
-
-    _joins_jobs = True
 
     def __init__(
         self,
@@ -85,6 +79,7 @@ class Trainer:
         enable_model_summary: bool | None = None,
         weights_summary: str | None = None,
     ) -> None:
+        super().__init__()
         self.default_root_dir = os.path.abspath(os.path.expanduser(os.fsdecode(default_root_dir or ".")))
         steps, self._seconds = options.bound("max_steps", max_steps), options.seconds(max_time)
         self.max_steps = -1 if steps is None else steps
@@ -128,7 +123,7 @@ class Trainer:
         self.loggers = self._loggers_from(logger)
         self.log_every_n_steps = options.count("log_every_n_steps", log_every_n_steps)
         self._summarises = bool(enable_model_summary or weights_summary)
-        self.callbacks: list[Any] = []
+        self.callbacks = []
         saves = options.either(
             enable_checkpointing=enable_checkpointing, checkpoint_callback=checkpoint_callback
         )
@@ -136,19 +131,6 @@ class Trainer:
         self.fast_dev_run = options.count("fast_dev_run", int(fast_dev_run), 0)
         if self.fast_dev_run:
             self._shorten(self.fast_dev_run)
-
-        self.should_stop = self.interrupted = self.sanity_checking = False
-        self.optimizers: list[Any] = []
-        self.lr_scheduler_configs: list[Schedule] = []
-        self.datamodule: Any = None
-        self.ckpt_path: str | None = None  # what the last run loaded
-        self._model: TrainingCell | None = None
-        self._progress, self._metrics = Progress(), Metrics()
-        self._stage: str | None = None  # the call that is running
-        self._phase: str | None = None  # the kind of loop that is running
-        self._batch_counts: dict[str, list[int | None]] = {}
-        self._steps: dict[str, PlainStep] = {}
-        self._training: FitLoop | dict[str, Any] | None = None  # the last fit, or its workers' final state
 
     def _loggers_from(self, logger: Any) -> list[Any]:
         if logger is None or isinstance(logger, bool):
@@ -198,6 +180,7 @@ class Trainer:
             "optimizers": [],
             "lr_scheduler_configs": [],
         }
+        self._metrics.settle()
         return {name: value for name, value in vars(self).items() if name != "_ranks"} | fresh
 
     # ---------------------------------------------------------------- the four calls
@@ -292,7 +275,7 @@ class Trainer:
         if model is None and stage != "fit":
             model, saver = self.get_model(), self.checkpoint_callback
             path = path or ("best" if saver and saver.monitor and saver.best_model_path else None)
-        model = model.module if isinstance(model, nn.DataParallel) else model
+        model = model.module if isinstance(model, DataParallel) else model
         if not isinstance(model, TrainingCell):
             raise TypeError(f"Trainer.{stage} takes an instance of train.TrainingCell, not {model!r:.80}.")
         loaders = {name: loader for name, loader in loaders.items() if loader is not None}
@@ -312,6 +295,13 @@ class Trainer:
         return results
 
     def _carry_out(self, request: Request) -> Any:
+        try:
+            return self._carry_out_somewhere(request)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+
+    def _carry_out_somewhere(self, request: Request) -> Any:
         processes, machines, size = self._hardware.processes, self._hardware.machines, self._ranks.size
         if size == 1 and machines > 1:
             raise RuntimeError(f"num_nodes={machines} needs a script that was started by mpiexec or srun.")
@@ -321,116 +311,12 @@ class Trainer:
             message = (
                 f"The Trainer joins this job of {size} ranks, though it was set for {processes * machines}."
             )
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
         return carry_out(self, request)
 
     def _attach(self, request: Request) -> None:
+        if request.model is not self._model:
+            self._adopt_callbacks(request.model.configure_callbacks())
         self._model, self.datamodule, request.model.trainer = request.model, request.datamodule, self
         if request.datamodule is not None:
             request.datamodule.trainer = self
-
-    # ---------------------------------------------------------------- for hooks
-
-    def get_model(self) -> TrainingCell:
-        """The user's own model, on every rank."""
-        if self._model is None:
-            raise RuntimeError("This Trainer has no model yet. Pass one to fit, validate, test or predict.")
-        return self._model
-
-    model = lightning_module = property(lambda self: self._model, doc="`get_model()`, or None before a run.")
-    current_epoch = property(lambda self: self._progress.epoch, doc="How many epochs have ended.")
-    global_step = property(lambda self: self._progress.updates, doc="How many updates have been made.")
-    global_rank = property(lambda self: self._ranks.rank, doc="This process's number in the job.")
-    local_rank = property(lambda self: self._ranks.local_rank, doc="Its number on this machine.")
-    is_global_zero = property(lambda self: self._ranks.rank == 0, doc="Whether this rank writes the files.")
-    training = property(lambda self: self._phase == "train", doc="Whether the training loop is running.")
-    validating = property(lambda self: self._phase == "validation" and not self.sanity_checking)
-    testing = property(lambda self: self._phase == "test")
-    predicting = property(lambda self: self._phase == "predict")
-    callback_metrics = property(
-        lambda self: self._metrics.for_callbacks, doc="The latest value of each metric."
-    )
-    logged_metrics = property(lambda self: self._metrics.for_loggers, doc="Those that go to the loggers.")
-    progress_bar_metrics = property(lambda self: self._metrics.for_bar, doc="Those logged with `prog_bar`.")
-    lr_schedulers = property(lambda self: self.lr_scheduler_configs, doc="The older name of the configs.")
-
-    @functools.cached_property
-    def _ranks(self) -> Ranks:
-        return Ranks(alone=not self._joins_jobs)
-
-    @property
-    def world_size(self) -> int:
-        """How many ranks a run has."""
-        if self._ranks.size > 1:
-            return self._ranks.size
-        return (self._hardware.processes or 1) * self._hardware.machines
-
-    @property
-    def logger(self) -> Any:
-        """The first of `loggers`, or None."""
-        return self.loggers[0] if self.loggers else None
-
-    @property
-    def log_dir(self) -> str:
-        """The folder of the metrics file and, by default, of "checkpoints"."""
-        return getattr(self.logger, "log_dir", None) or self.default_root_dir
-
-    @property
-    def checkpoint_callbacks(self) -> list[ModelCheckpoint]:
-        """Every ModelCheckpoint."""
-        return self._callbacks_of(ModelCheckpoint)
-
-    @property
-    def checkpoint_callback(self) -> ModelCheckpoint | None:
-        """The first ModelCheckpoint."""
-        return next(iter(self.checkpoint_callbacks), None)
-
-    @property
-    def early_stopping_callback(self) -> EarlyStopping | None:
-        """The first EarlyStopping."""
-        return next(iter(self._callbacks_of(EarlyStopping)), None)
-
-    @property
-    def num_training_batches(self) -> int | float:
-        """Of one rank in one epoch. It is infinite if the loader has no len()."""
-        if isinstance(self._training, FitLoop) and self._stage == "fit":
-            count = self._training.feed.count
-        else:
-            (count,) = self._batch_counts.get("train", [None])
-        return math.inf if count is None else count
-
-    @property
-    def num_val_batches(self) -> list[int | float]:
-        """The same for each validation loader."""
-        return [math.inf if count is None else count for count in self._batch_counts.get("validation", ())]
-
-    @property
-    def estimated_stepping_batches(self) -> int | float:
-        """How many updates the fit will make. `configure_optimizers` may read it."""
-        window, batches = self.accumulate_grad_batches, self.num_training_batches
-        if isinstance(window, dict):
-            raise ValueError("estimated_stepping_batches needs accumulate_grad_batches to be one number.")
-        is_bounded = self.max_epochs is not None and batches != math.inf
-        updates = math.ceil(batches / window) * (self.max_epochs or 0) if is_bounded else math.inf
-        return updates if self.max_steps < 0 else min(updates, self.max_steps)
-
-    @property
-    def _validates_within_epochs(self) -> bool:
-        return isinstance(self.val_check_interval, int) or self.val_check_interval < 1
-
-    def _callbacks_of(self, kind: type) -> list[Any]:
-        return [callback for callback in self.callbacks if isinstance(callback, kind)]
-
-    def _monitored(self, name: str, user: str, strict: bool = True) -> Score | None:
-        """The metric's latest value. None if it may yet be logged, by a validation that has not run."""
-        if name in self.callback_metrics:
-            return self.callback_metrics[name]
-        training = self._training
-        if isinstance(training, FitLoop) and self._progress.validated_at < 0 and training.validation.feeds:
-            return None
-        if self._progress.epoch_is_over or self._progress.validated_at >= 0:
-            message = f"{user} monitors {name!r}, but the metrics logged are {sorted(self.callback_metrics)}."
-            if strict:
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
-        return None

@@ -92,7 +92,7 @@ class TrainingCell(Cell, Hooks):
         """
         if self._logged is None or (rank_zero_only and self.global_rank != 0):
             return
-        if isinstance(value, Tensor):
+        if isinstance(value, (Tensor, np.ndarray)):
             value = Tensor(value)  # it may be written to before it is read
         self._logged.append(
             (name, value, prog_bar, logger, on_step, on_epoch, reduce_fx, batch_size, add_dataloader_idx)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -34,13 +35,17 @@ class _Outcome:
 
 def carry_out_on_workers(trainer: Trainer, request: Request, count: int) -> Any:
     model = request.model
+    for name, loader in request.loaders.items():
+        if isinstance(loader, types.GeneratorType):
+            raise TypeError(
+                f"A generator cannot be sent to worker processes. Return it from {type(model).__name__}."
+                f"{name}, or pass an object that has __iter__."
+            )
     trainer._attach(request)
-    trainer._adopt_callbacks(model.configure_callbacks())  # so that the caller can read their results
     for logger in trainer.loggers:
         getattr(logger, "version", None)  # fixes the folder, for later runs too
-    generators = random_state.of_libraries()
-    outcome = launch(_work, count, (trainer, request, random_state.states(generators)))[0]
-
+    outcome = launch(_work, count, (trainer, request, random_state.states(random_state.of_libraries())))[0]
+    assert outcome is not None
     for name, member in outcome.new_members.items():
         setattr(model, name, member)
     weights.load(model, outcome.weights, strict=False)

@@ -43,11 +43,14 @@ class EarlyStopping(Monitor):
         self.patience = arguments.integer(self, "patience", patience, 0)
         self.verbose, self.strict, self.check_finite = verbose, strict, check_finite
         self.stopping_threshold, self.divergence_threshold = stopping_threshold, divergence_threshold
-        self.restore_best_weights = restore_best_weights
+        self.baseline, self.restore_best_weights = baseline, restore_best_weights
+        self._forget()
+
+    def _forget(self) -> None:
+        super()._forget()
+        worst = math.inf if self.mode == "min" else -math.inf
         self.wait_count = self.stopped_epoch = 0
-        self.best_score = Score(
-            (math.inf if self.mode == "min" else -math.inf) if baseline is None else baseline
-        )
+        self.best_score = Score(worst if self.baseline is None else self.baseline)
         self._last: float | None = None
         self._best_weights: dict[str, Any] | None = None
 

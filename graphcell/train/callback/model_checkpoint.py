@@ -37,7 +37,7 @@ class ModelCheckpoint(Monitor):
     def __init__(
         self,
         prefix: Any = None,
-        directory: str | os.PathLike[str] | None = None,
+        directory: Any = None,
         config: CheckpointConfig | None = None,
         *,
         dirpath: str | os.PathLike[str] | None = None,
@@ -56,13 +56,12 @@ class ModelCheckpoint(Monitor):
         verbose: bool = False,
     ) -> None:
         super().__init__(monitor, mode, save_on_train_epoch_end)
-        of_lightning = (dirpath, filename, monitor, save_last, every_n_epochs, period, every_n_train_steps)
-        self._is_lightnings = save_top_k != 1 or any((*of_lightning, train_time_interval, save_weights_only))
-        is_folder = isinstance(prefix, os.PathLike) or (isinstance(prefix, str) and os.sep in prefix)
-        if config is None and dirpath is None and (is_folder or (prefix and self._is_lightnings)):
-            # Lightning's first two arguments.
-            dirpath, filename, self._is_lightnings = prefix, filename or directory, True  # type: ignore[assignment]
-            prefix = directory = None
+        triggers = every_n_epochs, period, every_n_train_steps, train_time_interval
+        of_lightning = dirpath, filename, monitor, save_last, save_weights_only, save_top_k != 1, *triggers
+        is_folder = isinstance(prefix, os.PathLike) or os.sep in str(prefix)
+        self._is_lightnings = any(of_lightning) or (is_folder and config is None)
+        if self._is_lightnings and prefix is not None and dirpath is None:  # Lightning's first two arguments
+            dirpath, filename, prefix, directory = prefix, filename or directory, None, None
         self._series = None
         if prefix is not None or directory is not None or config is not None:
             if self._is_lightnings:
@@ -87,6 +86,10 @@ class ModelCheckpoint(Monitor):
         )
         self.every_n_train_steps = arguments.integer(self, "every_n_train_steps", every_n_train_steps or 0, 0)
         self._seconds = options.seconds(train_time_interval)
+        self._forget()
+
+    def _forget(self) -> None:
+        super()._forget()
         self.best_k_models: dict[str, float] = {}  # without `monitor`, later ones score better
         self.last_model_path = ""
         self._saved_step = self._last_at = 0
@@ -113,6 +116,7 @@ class ModelCheckpoint(Monitor):
     # ---------------------------------------------------------------- when it saves
 
     def setup(self, trainer: Any, model: Any, stage: str) -> None:
+        super().setup(trainer, model, stage)
         self.dirpath = self.dirpath or os.path.join(trainer.log_dir, "checkpoints")
         self._saved_time = time.monotonic()
 

@@ -25,7 +25,14 @@ class Monitor(Callback):
             name = (monitor or "").lower()
             self.mode = "max" if "loss" not in name and any(word in name for word in _RISING) else "min"
         self._at_epoch_end = at_epoch_end
+
+    def _forget(self) -> None:
+        """Be as before any run."""
         self._looked_at = -1  # a count of training batches
+
+    def setup(self, trainer: Any, model: Any, stage: str) -> None:
+        if stage == "fit" and not trainer._progress.batches_in_all:
+            self._forget()
 
     @property
     def state_key(self) -> str:
@@ -39,15 +46,11 @@ class Monitor(Callback):
 
     def on_validation_end(self, trainer: Any, model: Any) -> None:
         is_due = trainer._validates_within_epochs if self._at_epoch_end is None else not self._at_epoch_end
-        if is_due and trainer._stage == "fit" and not trainer.sanity_checking:
-            self._look_once(trainer)
+        if is_due and trainer._stage == "fit" and not trainer.sanity_checking and not trainer.fast_dev_run:
+            self._look(trainer)
 
     def on_train_epoch_end(self, trainer: Any, model: Any) -> None:
-        if self._at_epoch_end is not False:
-            self._look_once(trainer)
-
-    def _look_once(self, trainer: Any) -> None:
-        if not trainer.fast_dev_run:
+        if self._at_epoch_end is not False and not trainer.fast_dev_run:
             self._look(trainer)
 
     def _look(self, trainer: Any) -> None:
@@ -56,7 +59,7 @@ class Monitor(Callback):
     def _new_value(self, trainer: Any, strict: bool = True) -> float | None:
         """The metric, unless this callback has seen that value of it before."""
         value = trainer._monitored(self.monitor, type(self).__name__, strict)
-        logged_at = trainer._metrics.logged_at.get(self.monitor, trainer._progress.batches_in_all)
+        logged_at = trainer._metrics.table("logged_at").get(self.monitor, trainer._progress.batches_in_all)
         if value is None or logged_at == self._looked_at:
             return None
         self._looked_at = logged_at

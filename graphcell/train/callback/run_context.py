@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
 from graphcell.context import get_auto_parallel_context
-from graphcell.train.hooks import Hooks, overridden, parameter_names
+from graphcell.train.hooks import Hooks, overridden
 
 _EVENTS = ("begin", "epoch_begin", "step_begin", "step_end", "epoch_end", "end")
 _ALSO_LIGHTNINGS = ("on_train_epoch_end", "on_train_end")
@@ -52,9 +53,17 @@ def takes_run_context(callback: Any) -> bool:
 
 def _hook(callback: Any, name: str) -> Any:
     hook = overridden(callback, name)
-    return (
-        hook if callable(hook) and (name not in _ALSO_LIGHTNINGS or len(parameter_names(hook)) == 1) else None
-    )
+    if not callable(hook):
+        return None
+    return None if name in _ALSO_LIGHTNINGS and _takes_two(hook) else hook
+
+
+def _takes_two(hook: Any) -> bool:
+    try:
+        inspect.signature(hook).bind("trainer", "model")
+    except TypeError:
+        return len(inspect.signature(hook).parameters) > 2  # Lightning 1.0 also passes the outputs
+    return True
 
 
 class RunContextAdapter(Hooks):
