@@ -110,11 +110,11 @@ class Tape(Interpreter):
 
         self._entries.append(_Entry(Step(read, graph.outputs, {}, needed), pullback, nodes[-1].origin))
 
-    def substitute(self, computed: Value, equal: Value) -> Value:
-        """`equal`, which holds the numbers of `computed` and from now on passes its gradient on to it."""
-        if computed in self.tracked:
-            self._record(Step([computed], [equal], {}, [True]), lambda cotangents: cotangents)
-        return equal
+    def recall(self, primitive: Primitive, operands: Sequence[Value], params: Params, result: Value) -> None:
+        """Record an application whose result is known already."""
+        step = Step(operands, [result], params, [operand in self.tracked for operand in operands])
+        if any(step.needed) and primitive.gradient is not None:
+            self._record(step, partial(primitive.gradient, step))
 
     def _record(self, step: Step, pullback: Pullback) -> None:
         for output in step.outputs:
@@ -195,8 +195,10 @@ def pull_back(
             tape.watch(value)
 
     def visit(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
-        results = zip(node.outputs, _without_effects(node, operands))
-        return [tape.substitute(x, saved[var]) if var in saved else x for var, x in results]
+        if not node.outputs or node.outputs[0] not in saved:
+            return _without_effects(node, operands)
+        tape.recall(node.primitive, operands, node.params, saved[node.outputs[0]])
+        return [saved[node.outputs[0]]]
 
     with tape.active():
         outputs = replay(graph, arguments, visit)

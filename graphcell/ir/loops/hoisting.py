@@ -230,13 +230,21 @@ class _CountedLoop(_Loop):
     ) -> Sequence[Value]:
         """A loop whose `step` gives the next carried values, and then the collected ones."""
         count, counter = len(initial), TensorType(dtypes.int64)
+        # A carried value that is put away first can be overwritten in place. Others are put as they are read.
+        early = [var for var in collected if var in self.body.inputs[:count]]
+        early = [var for var in early if all(user.primitive.scalar is None for user in self.uses.users[var])]
 
         def body(position: Value, *values: Value) -> list[Value]:
             given = dict(zip(self.body.inputs, values[:count]))
             given |= {var: _on_line(var, position, *line) for var, line in self.lines.items()}
             given |= {var: take(sequence, position) for var, sequence in self.sequences.items()}
+            sequences = dict(zip(collected, values[count:]))
+            first = {var: put(sequences[var], given[var], position) for var in early}
             results = step(given)
-            filled_in = [put(sequence, x, position) for sequence, x in zip(values[count:], results[count:])]
+            filled_in = [
+                first[var] if var in first else put(sequences[var], x, position)
+                for var, x in zip(collected, results[count:])
+            ]
             return [position + (-1 if self.descends else 1), *results[:count], *filled_in]
 
         empty = [unset(type=var.type.with_shape((self.trips, *var.shape))) for var in collected]

@@ -15,11 +15,11 @@ from graphcell.ir.autodiff import pull_back
 from graphcell.ir.graph import Graph, OpenRegion, Uses, close, open_region, replay
 from graphcell.ir.primitive import EAGER, Cotangents, Primitive, Pullback, Step, contents
 from graphcell.ir.primitives.contractions import conv, matmul
-from graphcell.ir.primitives.elementwise import add, sub
+from graphcell.ir.primitives.elementwise import add, exp, sigmoid, sub, tanh
 from graphcell.ir.primitives.sources import zeros
 from graphcell.ir.primitives.stacks import is_empty, popped, push
 from graphcell.ir.primitives.typing_rules import require
-from graphcell.ir.primitives.views import reshape, transpose
+from graphcell.ir.primitives.views import reshape, slice_, transpose
 from graphcell.ir.types import TensorType, stack_of
 from graphcell.ir.values import Array, NDArray, Value, Var
 
@@ -165,10 +165,14 @@ def _while_linearize(
     return results[:count], pullback
 
 
-def _worth_saving(body: Graph) -> list[Var]:
-    """The results of products that change from one iteration to the next, or a sum that stands for them.
+# Their gradients do not read their operands.
+_FORGETFUL = (add, sub, reshape, transpose, slice_, exp, sigmoid, tanh)
 
-    One that outgrows its operands, as the scores of attention do, is computed again.
+
+def _worth_saving(body: Graph) -> list[Var]:
+    """The results of products that change from one iteration to the next, or values that stand for them.
+
+    A product that outgrows its operands, as the scores of attention do, is computed again.
     """
     uses, changing = Uses(body), set(body.inputs[: len(body.outputs)])
     saved: dict[Var, None] = {}
@@ -176,16 +180,15 @@ def _worth_saving(body: Graph) -> list[Var]:
         if changing.isdisjoint(node.inputs):
             continue
         changing.update(node.outputs)
-        if node.origin.recomputed:
-            continue
-        if node.primitive in (matmul, conv):
+        if node.primitive in (matmul, conv) and not node.origin.recomputed:
             if node.outputs[0].type.size < sum(var.type.size for var in node.inputs):
                 saved[node.outputs[0]] = None
-        elif node.primitive in (add, sub, reshape, transpose):  # whose gradients do not read their operands
-            for var in node.inputs:
-                if var in saved and uses.only_user(var):
+        for var in (var for var in node.outputs if var in saved):
+            users = uses.users[var]
+            if users and all(user.primitive in _FORGETFUL and not user.origin.recomputed for user in users):
+                if sum(user.outputs[0].type.size for user in users) <= var.type.size:
                     del saved[var]
-                    saved[node.outputs[0]] = None
+                    saved |= {user.outputs[0]: None for user in users}
     return list(saved)
 
 
