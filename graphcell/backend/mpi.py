@@ -95,7 +95,7 @@ class MpiCommunicator:
             for pieces in (route.receives, route.sends)
         )
         own = [piece for piece in (*route.sends, *route.receives) if piece.peer == self.rank]
-        copy = (own[0].start, own[1].start, own[1].count) if own else (0, 0, 0)
+        copy = (own[0].start, own[1].start, own[1].size) if own else (0, 0, 0)
         data_bytes = sum(nbytes for *_, nbytes in sends) if route.is_data else 0
         words = [_tag(route.subject), len(receives), len(receives) + len(sends), data_bytes]
         words += [elements * itemsize for elements in copy]
@@ -114,7 +114,7 @@ class MpiCommunicator:
                 f"{self._state[_State.FAILED_PEER]} {'has finished' if has_left else 'did something else'}. "
                 "Every rank must make the same collectives, in the same order and with the same shapes. "
                 "Reading a Parameter that a plan has sliced is one. The job cannot go on."
-            )
+            ) from None
 
     # ---------------------------------------------------------------- native code
 

@@ -10,8 +10,12 @@ from graphcell.parallel.cluster import GIB
 
 
 class Knobs:
-    def __init__(self, **defaults: Any) -> None:
-        self._defaults, self._values = defaults, dict(defaults)
+    def __init__(self, name: str, **defaults: Any) -> None:
+        self._name, self._defaults, self._values = name, defaults, dict(defaults)
+
+    def __reduce__(self) -> str:
+        """By its name in this module: a launched function must set the knobs of its process, not a copy."""
+        return self._name
 
     def set(self, **settings: Any) -> None:
         """Change settings by name. If one of them is invalid, none is changed."""
@@ -40,6 +44,7 @@ class Knobs:
 
 _RANGES = {"tensor_slice_align_size": (1, 1024), "run_phase": (0, 1), "costmodel_gamma": (0, 1)}
 _algorithm = Knobs(
+    "_algorithm",
     fully_use_devices=True,
     elementwise_op_strategy_follow=False,
     enable_algo_approxi=False,
@@ -51,6 +56,7 @@ set_algo_parameters, get_algo_parameters = _algorithm.set, _algorithm.get
 reset_algo_parameters = _algorithm.reset
 
 cost_model = Knobs(
+    "cost_model",
     device_memory_capacity=16.0 * GIB,
     costmodel_alpha=1.0,
     costmodel_beta=400.0,

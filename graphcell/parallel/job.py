@@ -85,6 +85,10 @@ class Job:
         self._communicator.exchange(route, own, everyones)
         return everyones
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In another process, it stands for that one's job."""
+        return current_job, ()
+
     def __repr__(self) -> str:
         return f"<Job: rank {self.rank} of {self.size}>"
 

@@ -118,7 +118,12 @@ def _pin_operators(
         if operator.in_strategy is None and operator in loaded:
             operator.in_strategy, operator.out_strategy = loaded[operator]
         if operator.in_strategy is not None:
-            pins |= pin(operator, operator.in_strategy, operator.out_strategy, options.devices)
+            try:
+                pins |= pin(operator, operator.in_strategy, operator.out_strategy, options.devices)
+            except RuntimeError as error:
+                if application.in_strategy is None:
+                    error.add_note(f"The strategy comes from the file {options.strategy_file}.")
+                raise
         elif options.mode == "semi_auto_parallel" and not sharded_cells:
             if not (operator.is_reshape or application.origin.backward):
                 pins |= pin_batch(operator, options.devices)

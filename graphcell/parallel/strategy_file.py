@@ -30,6 +30,9 @@ class Key(NamedTuple):
     parameters: tuple[str, ...]
 
 
+_KEYS = (*Key._fields, "strategy", "out_strategy")
+
+
 def identify(program: Program, network: Network, operators: Sequence[Operator]) -> dict[Operator, Key]:
     """The operators that a file speaks of. The others take their neighbours' layouts anyway."""
     names = {site: input.name for site, input in zip(network.inputs, program.inputs) if input.is_parameter}
@@ -80,6 +83,10 @@ def read(path: PathLike) -> list[tuple[Key, Strategies]]:
         raise invalid('it has no list of "strategies"')
     found = []
     for number, entry in enumerate(document["strategies"], 1):
+        if unknown := sorted(set(entry) - set(_KEYS)) if isinstance(entry, dict) else None:
+            raise invalid(
+                f"entry {number} has the key {unknown[0][:50]!r}, and the keys are {', '.join(_KEYS)}"
+            )
         match entry:
             case {
                 "name": str(name),

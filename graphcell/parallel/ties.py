@@ -37,8 +37,9 @@ class Ties:
             if not operator.is_view or any(site in pins for site in operator.sites):
                 self._tie_operator(operator)
         self._tie_partial_sums(network, pins)
-        for site in set(network.outputs) - set(network.inputs):  # a result stays where it is made
-            if not site.inputs[0].site.recipe:
+        updated = set(network.inputs)
+        for site in dict.fromkeys(network.outputs):  # a result stays where it is made
+            if site not in updated and not site.inputs[0].site.recipe:
                 self._tie(site, 0, site.inputs[0])
         self._closed_groups = {self._sites.find(site.number) for site in self._closed}
         self._tie_cheap_neighbours()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -72,7 +73,8 @@ def _communicating(graph: Graph, updates: dict[int, int], fails_together: bool) 
 def _agreed_program(plan: Plan) -> DeviceProgram:
     """Every rank has planned. Where a search had equally good choices, those of rank 0 hold."""
     job, groups = current_job(), plan._grouping.groups
-    job.barrier(f"planning a step of {len(groups)} groups for {plan._program.graph.input_types}")
+    outline = repr((plan._program.graph.input_types, [group.limits for group in groups]))
+    job.barrier(f"planning the step {zlib.crc32(outline.encode()):08x}")
     own = [plan._choices[group] for group in groups]
     if (first := job.broadcast(own)) == own:
         return plan._own

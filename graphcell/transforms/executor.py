@@ -88,6 +88,9 @@ class CellGraphExecutor:
     def __init__(self) -> None:
         self._nets: weakref.WeakKeyDictionary[Any, _Compilations] = weakref.WeakKeyDictionary()
 
+    def __reduce__(self) -> str:
+        return "_cell_graph_executor"
+
     def compile(
         self,
         obj: Any,

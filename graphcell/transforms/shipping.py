@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copyreg
+import dis
 import importlib.machinery
 import io
 import linecache
+import marshal
 import pickle
 import random
 import sys
@@ -90,6 +92,8 @@ class _CallPickler(cloudpickle.Pickler):
         self._importable: dict[str, bool] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):  # cloudpickle would drop the file's name, and so the source
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, type | types.FunctionType | CompiledFunction):
             has_name = self._is_importable(getattr(value, "__module__", None)) and _is_found(value)
             self.definitions.append(value)
@@ -97,7 +101,11 @@ class _CallPickler(cloudpickle.Pickler):
                 return copyreg.__newobj__, (CompiledFunction,), vars(value)  # type: ignore[attr-defined]
         elif isinstance(value, types.ModuleType):
             self._is_importable(value.__name__)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
+            _, slots = reduced[2]
+            slots["__globals__"].update(_read_by_class_bodies(value))
+        return reduced
 
     def _is_importable(self, name: str | None) -> bool:
         """What another process cannot import goes by value."""
@@ -109,6 +117,15 @@ class _CallPickler(cloudpickle.Pickler):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 self.registered.append(sys.modules[name])
         return self._importable[name]
+
+
+def _read_by_class_bodies(function: types.FunctionType) -> dict[str, Any]:
+    """The globals that the classes inside a function use, which cloudpickle overlooks."""
+    instructions = (
+        each for code in source._nested_code(function.__code__) for each in dis.get_instructions(code)
+    )
+    names = {each.argval for each in instructions if each.opname == "LOAD_NAME"}
+    return {name: function.__globals__[name] for name in names & function.__globals__.keys()}
 
 
 def _is_found(definition: Any) -> bool:

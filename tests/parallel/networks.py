@@ -63,6 +63,45 @@ class CNN(nn.Cell):
         self.mlp.shard_megatron(data, model)
 
 
+class TransformerBlock(nn.Cell):
+    """Attention with two heads and an MLP, each with its residual, and a classifier on the mean token."""
+
+    def __init__(self, width=16):
+        super().__init__()
+        self.query, self.key, self.value, self.out = (nn.Dense(width, width) for _ in range(4))
+        self.norm, self.mlp, self.head = (
+            nn.LayerNorm((width,)),
+            MLP(width, 2 * width, width),
+            nn.Dense(width, 8),
+        )
+        self.score, self.mix = ops.BatchMatMul(transpose_b=True), ops.BatchMatMul()
+        self.softmax = ops.Softmax()
+
+    def construct(self, x):
+        batch, length, width = x.shape
+        rows = x.reshape(-1, width)
+        normal = self.norm(rows)
+        q, k, v = [
+            dense(normal).reshape(batch, length, 2, -1).transpose(0, 2, 1, 3)
+            for dense in (self.query, self.key, self.value)
+        ]
+        mixed = self.mix(self.softmax(self.score(q, k)), v)
+        rows = rows + self.out(mixed.transpose(0, 2, 1, 3).reshape(-1, width))
+        return self.head((rows + self.mlp(rows)).reshape(x.shape).mean(1))
+
+    def shard_megatron(self, data, model):
+        for dense in (self.query, self.key, self.value):
+            dense.matmul.shard(((data, 1), (model, 1)))
+            dense.bias_add.shard(((data, model), (model,)))
+        heads = (data, model, 1, 1)
+        self.score.shard((heads, heads))
+        self.softmax.shard((heads,))
+        self.mix.shard((heads, heads))
+        self.out.matmul.shard(((data, model), (1, model)))
+        self.mlp.shard_megatron(data, model)
+        return self
+
+
 class Gradients(nn.Cell):
     """The gradients of all the inputs."""
 

@@ -53,6 +53,16 @@ def test_a_misspelt_entry_is_not_dropped_silently(tmp_path):
         plan(MLP(), X, **SEMI, strategy_file=tmp_path / "edited.json")
 
 
+def test_an_unknown_key_or_a_bad_strategy_is_traced_to_the_file(tmp_path):
+    for old, new, message in [
+        ('"strategy"', '"out_stratgy": [], "strategy"', "edited.json: entry 1 has the key 'out_stratgy'"),
+        ('"strategy": [[', '"strategy": [[7', "comes from the file .*edited.json"),
+    ]:
+        (tmp_path / "edited.json").write_text(SAMPLE.read_text().replace(old, new, 1))
+        with pytest.raises(RuntimeError, match=message):
+            plan(MLP(), X, **SEMI, strategy_file=tmp_path / "edited.json")
+
+
 def test_a_file_saved_by_an_editor_on_windows_loads(tmp_path):
     (tmp_path / "edited.json").write_text(SAMPLE.read_text(), encoding="utf-16", newline="\r\n")
     assert strategies_of(plan(MLP(), X, **SEMI, strategy_file=tmp_path / "edited.json"), "ReLU") == [

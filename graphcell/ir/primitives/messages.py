@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
     peer: int
     start: int
-    count: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Route:
 
     @property
     def size(self) -> int:
-        return sum(piece.count for piece in self.receives)
+        return sum(piece.size for piece in self.receives)
 
 
 class Communicator(Protocol):
@@ -116,10 +116,10 @@ def _merged(x: Value, ranks: Sequence[int], parts: Sequence[Piece], combine: str
     """Each member gets its one of the `parts` of every member's `x`, and combines them."""
     place = ranks.index(connected().rank)
     own, sends = parts[place], (*parts[:place], *parts[place + 1 :])
-    receives = pieces([piece.peer for piece in sends], [own.count] * len(sends))
+    receives = pieces([piece.peer for piece in sends], [own.size] * len(sends))
     received = _send(x, Route(subject, sends, receives))
-    terms = [slice_axis(received, 0, piece.start, piece.start + piece.count) for piece in receives]
-    terms.insert(place, slice_axis(reshaped(x, (x.type.size,)), 0, own.start, own.start + own.count))
+    terms = [slice_axis(received, 0, piece.start, piece.start + piece.size) for piece in receives]
+    terms.insert(place, slice_axis(reshaped(x, (x.type.size,)), 0, own.start, own.start + own.size))
     adding, multiplying = ("maximum", "minimum") if x.dtype is dtypes.bool_ else ("add", "mul")
     name = {"sum": adding, "prod": multiplying, "max": "maximum", "min": "minimum"}[combine]
     wide = [elementwise.cast(term, dtypes.accumulator(x.dtype)) for term in terms]
