@@ -45,6 +45,7 @@ class Cell(Compilable, Scoped, ParallelCell):
             self.add_flags(**flags)
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call computes."""
         raise NotImplementedError(f"{type(self).__name__} does not define `construct`.")
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -110,11 +111,13 @@ class Cell(Compilable, Scoped, ParallelCell):
             parameter.name = prefix + path
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
+        """Add a child, as the attribute of that name."""
         if not isinstance(child_cell, Cell):
             raise TypeError(f"A Cell's child must be a Cell, not {type(child_cell).__name__}.")
         setattr(self, _member_name(child_name), child_cell)
 
     def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+        """Add a Parameter, as the attribute of that name."""
         if not isinstance(param, Parameter):
             raise TypeError(f"Expected a Parameter, not {type(param).__name__}.")
         setattr(self, _member_name(param_name), param)
@@ -128,6 +131,7 @@ class Cell(Compilable, Scoped, ParallelCell):
         return {name: value for name, value in self.__dict__.items() if isinstance(value, Cell)}
 
     def cells(self) -> list[Cell]:
+        """The children."""
         return list(self.name_cells().values())
 
     def cells_and_names(self, name_prefix: str = "") -> Iterator[tuple[str, Cell]]:
@@ -174,12 +178,15 @@ class Cell(Compilable, Scoped, ParallelCell):
         return self.get_parameters(recurse)
 
     def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
+        """Each Parameter once, in the order of definition. Without `expand`, only this Cell's own."""
         return iter([parameter for _, parameter in self.parameters_and_names(expand=expand)])
 
     def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        """The Parameters that require a gradient."""
         return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
 
     def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
+        """The Parameters that require no gradient."""
         return [parameter for parameter in self.get_parameters(recurse) if not parameter.requires_grad]
 
     def parameters_dict(self, recurse: bool = True) -> dict[str, Parameter]:
@@ -211,6 +218,7 @@ class Cell(Compilable, Scoped, ParallelCell):
     # ---------------------------------------------------------------- flags
 
     def set_train(self, mode: bool = True) -> Self:
+        """Set `training` on this Cell and on all under it."""
         if not isinstance(mode, bool):
             raise TypeError(f"set_train takes True or False, got {mode!r}.")
         return self.add_flags_recursive(training=mode)
@@ -269,6 +277,7 @@ class Cell(Compilable, Scoped, ParallelCell):
         return self
 
     def add_flags_recursive(self, **flags: Any) -> Self:
+        """`add_flags` on this Cell and on all under it."""
         for _, cell in self.cells_and_names():
             cell.add_flags(**flags)
         return self

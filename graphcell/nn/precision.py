@@ -52,3 +52,8 @@ def _computing_in(function: Callable[[], Any], dtype: DType) -> Any:
         return function()
     finally:
         precision.dtype = previous
+
+
+def mixed_precision_cast(dtype: DType, data: Any) -> Any:
+    """`data` with its float tensors, inside tuples, lists and dicts too, cast to `dtype`."""
+    return cast_floats(data, dtype)

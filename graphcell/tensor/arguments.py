@@ -114,4 +114,5 @@ def to_dtype(argument: Any) -> DType:
 
 
 def dtype_to_nptype(dtype: Any) -> type[np.generic]:
+    """NumPy's scalar type for a dtype."""
     return to_dtype(dtype).numpy.type

@@ -20,16 +20,22 @@ from graphcell.tensor.box import Box
 
 
 class CPUPlace(Place):
+    """The CPU's memory."""
+
     def __init__(self) -> None:
         super().__init__("cpu")
 
 
 class CUDAPlace(Place):
+    """The memory of the GPU with this number."""
+
     def __init__(self, index: int = 0) -> None:
         super().__init__("gpu", to_int(index, "a GPU's number", minimum=0))
 
 
 class CUDAPinnedPlace(Place):
+    """The CPU's memory, locked so that copies to a GPU are faster."""
+
     def __init__(self) -> None:
         super().__init__("gpu_pinned")
 

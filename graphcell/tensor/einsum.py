@@ -113,7 +113,7 @@ def _order(terms: Sequence[_Term], output: Labels) -> list[tuple[int, ...]]:
 
     stand_in = functools.partial(np.broadcast_to, 0.0)
     arguments = [part for term in terms for part in (stand_in(term.value.shape), numbered(term.labels))]
-    return np.einsum_path(*arguments, numbered(output), optimize="greedy")[0][1:]  # type: ignore[arg-type]
+    return np.einsum_path(*arguments, numbered(output), optimize="greedy")[0][1:]
 
 
 def _contracted(a: _Term, b: _Term, needed: set[Hashable]) -> _Term:

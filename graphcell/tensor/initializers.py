@@ -22,8 +22,8 @@ from graphcell.tensor.random import host_key
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "Constant", "HeNormal", "HeUniform", "Initializer", "Normal", "One", "TruncatedNormal", "Uniform",
-    "XavierNormal", "XavierUniform", "Zero", "initializer",
+    "Constant", "HeNormal", "HeUniform", "Initializer", "Normal", "One", "Orthogonal", "TruncatedNormal",
+    "Uniform", "XavierNormal", "XavierUniform", "Zero", "initializer",
 ]  # fmt: skip
 
 
@@ -54,6 +54,8 @@ class Initializer:
 
 
 class Constant(Initializer):
+    """One number everywhere."""
+
     def __init__(self, value: Any) -> None:
         if not isinstance(value, (*NUMBERS, np.number, np.bool_, Scalar)):
             raise TypeError(f"Constant needs a number, not {kind_of(value)}")
@@ -64,11 +66,15 @@ class Constant(Initializer):
 
 
 class Zero(Constant):
+    """Zeros."""
+
     def __init__(self) -> None:
         super().__init__(0)
 
 
 class One(Constant):
+    """Ones."""
+
     def __init__(self) -> None:
         super().__init__(1)
 
@@ -100,6 +106,8 @@ class Uniform(_Random):
 
 
 class Normal(_Random):
+    """A normal distribution."""
+
     def __init__(self, sigma: float = 0.01, mean: float = 0.0) -> None:
         self.sigma, self.mean = to_float(sigma, "sigma"), to_float(mean, "mean")
         if self.sigma < 0:
@@ -121,17 +129,33 @@ class TruncatedNormal(Normal):
         return values.reshape(shape) * self.sigma + self.mean
 
 
-class _FanScaled(_Random):
+class _OfMatrix(_Random):
+    def _check(self, shape: Shape) -> None:
+        if len(shape) < 2:
+            raise ValueError(f"{type(self).__name__} needs at least two dimensions, not the shape {shape}")
+
+
+class Orthogonal(_OfMatrix):
+    """`gain` times a random matrix with orthonormal rows or columns. Axes after the first count as one."""
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = to_float(gain, "gain")
+
+    def _draw(self, generator: np.random.Generator, shape: Shape, dtype: Any) -> NDArray:
+        self._check(shape)
+        rows, columns = shape[0], math.prod(shape[1:])
+        q, r = np.linalg.qr(generator.standard_normal((max(rows, columns), min(rows, columns))))
+        q *= np.sign(r.diagonal()) * self.gain  # without the signs, the draw would not be uniform
+        return np.ascontiguousarray(q if rows >= columns else q.T).reshape(shape)
+
+
+class _FanScaled(_OfMatrix):
     """For a weight of shape (out, in, *kernel): zero mean, and a variance that follows from the fans."""
 
     _uniform: bool
 
     def _variance(self, fan_in: int, fan_out: int) -> float:
         raise NotImplementedError
-
-    def _check(self, shape: Shape) -> None:
-        if len(shape) < 2:
-            raise ValueError(f"{type(self).__name__} needs at least two dimensions, not the shape {shape}")
 
     def _draw(self, generator: np.random.Generator, shape: Shape, dtype: Any) -> NDArray:
         self._check(shape)
@@ -165,18 +189,26 @@ class _He(_FanScaled):
 
 
 class XavierUniform(_Xavier):
+    """Uniform, with the variance 2·gain² / (fan_in + fan_out)."""
+
     _uniform = True
 
 
 class XavierNormal(_Xavier):
+    """Normal, with the variance 2·gain² / (fan_in + fan_out)."""
+
     _uniform = False
 
 
 class HeUniform(_He):
+    """Uniform, with the variance gain² / fan. `nonlinearity` sets the gain, and `mode` the fan."""
+
     _uniform = True
 
 
 class HeNormal(_He):
+    """Normal, with the variance of `HeUniform`."""
+
     _uniform = False
 
 
@@ -188,6 +220,7 @@ _BY_NAME = {"zeros": Zero, "ones": One} | {
         Uniform,
         Normal,
         TruncatedNormal,
+        Orthogonal,
         XavierUniform,
         XavierNormal,
         HeUniform,

@@ -136,6 +136,7 @@ class Tensor(Shorthands, Casts):
 
     @property
     def place(self) -> Place:
+        """Where the contents are."""
         return resolved(self._value.type.place)
 
     @property
@@ -144,6 +145,7 @@ class Tensor(Shorthands, Casts):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._value.type.size
 
     @property
@@ -156,14 +158,17 @@ class Tensor(Shorthands, Casts):
 
     @property
     def strides(self) -> tuple[int, ...]:
+        """The bytes from one element to the next, along each axis."""
         return tuple(math.prod(self.shape[axis + 1 :]) * self.itemsize for axis in range(self.ndim))
 
     @property
     def mT(self) -> Tensor:
+        """The last two axes, exchanged."""
         return self.swapaxes(-2, -1)
 
     @property
     def T(self) -> Tensor:
+        """The axes in reverse order."""
         return self.transpose()
 
     @property
@@ -176,9 +181,11 @@ class Tensor(Shorthands, Casts):
         self._stop_gradient = to_flag(flag, "stop_gradient")
 
     def dim(self) -> int:
+        """The same as `ndim`."""
         return self.ndim
 
     def numel(self) -> int:
+        """The same as `size`."""
         return self.size
 
     # ---------------------------------------------------------------- to Python and NumPy
@@ -192,9 +199,11 @@ class Tensor(Shorthands, Casts):
         return storage.view()  # so that setting its shape or flags leaves the tensor alone
 
     def numpy(self) -> NDArray:
+        """The same as `asnumpy`."""
         return self.asnumpy()
 
     def tolist(self) -> Any:
+        """The contents as nested lists of Python numbers."""
         return self._contents().tolist()
 
     def item(self, index: Any = None) -> Any:
@@ -296,6 +305,7 @@ class Tensor(Shorthands, Casts):
         return twin
 
     def copy(self) -> Tensor:
+        """A tensor with the same contents in memory of its own. Gradients flow through it."""
         return Tensor(self)
 
     def init_data(self) -> Self:
@@ -312,6 +322,7 @@ class Tensor(Shorthands, Casts):
 
     @reported("Tensor.astype")
     def astype(self, dtype: Any, copy: bool = True) -> Tensor:
+        """The contents in another dtype. Without `copy`, the tensor itself if it has that dtype."""
         dtype = to_dtype(dtype)
         return self if dtype is self.dtype and not copy else Tensor._wrap(cast(self._value, dtype))
 
@@ -421,22 +432,26 @@ class Tensor(Shorthands, Casts):
 
     @operation
     def clip(self, xmin: Any = None, xmax: Any = None) -> Value:
+        """Brings the elements within the bounds, of which one may be left out."""
         return arithmetic.clip(self, xmin, xmax)
 
     @operation
     def masked_fill(self, mask: Any, value: Any) -> Value:
+        """`value` where the mask is true, and this tensor elsewhere."""
         return arithmetic.where(stretched(value_of(mask), self.shape), value_of(value, self.dtype), self)
 
     # ---------------------------------------------------------------- shapes
 
     @operation
     def reshape(self, *shape: Any) -> Value:
+        """The same elements in another shape, in which one size may be -1."""
         return shaping.reshape(self._value, unpacked(shape))
 
     view = reshape
 
     @operation
     def transpose(self, *axes: Any) -> Value:
+        """Axis i of the result is axis axes[i]. With none given, their order is reversed."""
         perm = unpacked(axes) if axes else None
         return shaping.transpose(self._value, range(self.ndim)[::-1] if perm is None else perm)
 
@@ -444,10 +459,12 @@ class Tensor(Shorthands, Casts):
 
     @operation
     def swapaxes(self, axis1: Any, axis2: Any) -> Value:
+        """Exchanges two axes."""
         return shaping.swap_axes(self._value, axis1, axis2)
 
     @operation
     def flatten(self, order: Any = "C", *, start_dim: Any = 0, end_dim: Any = -1) -> Value:
+        """Joins the axes from `start_dim` to `end_dim`: by default all."""
         if kind_of(order) == "int":  # as in `flatten(1)`
             order, start_dim = "C", order
         if to_choice(order, "order", "C", "F") == "F":
@@ -460,36 +477,43 @@ class Tensor(Shorthands, Casts):
 
     @operation
     def squeeze(self, axis: Any = None) -> Value:
+        """Drops the axes of size 1 that `axis` names, or all of them."""
         return shaping.squeeze(self._value, axis)
 
     @operation
     def expand_dims(self, axis: Any) -> Value:
+        """A new axis of size 1."""
         return shaping.expand_dims(self._value, axis)
 
     unsqueeze = expand_dims
 
     @operation
     def expand_as(self, x: Tensor) -> Value:
+        """This tensor, repeated to fill the shape of x."""
         return stretched(self._value, value_of(x).shape)
 
     @operation
     def broadcast_to(self, *shape: Any) -> Value:
+        """This tensor, repeated to fill `shape`, in which -1 keeps a size."""
         return shaping.expand(self._value, unpacked(shape))
 
     expand = broadcast_to
 
     @operation
     def tile(self, *multiples: Any) -> Value:
+        """NumPy's tile."""
         return shaping.tile(self._value, unpacked(multiples))
 
     # ---------------------------------------------------------------- reductions
 
     @operation
     def sum(self, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Value:
+        """The sum over `axis`, or over everything."""
         return reducing.total(value_of(self, None if dtype is None else to_dtype(dtype)), axis, keepdims)
 
     @operation
     def cumsum(self, axis: Any = None, dtype: Any = None) -> Value:
+        """Running sums along `axis`, or of the flattened tensor."""
         x = value_of(self, None if dtype is None else to_dtype(dtype))
         return (
             reducing.running_sum(reshaped(x, (self.size,)), 0)
@@ -499,36 +523,44 @@ class Tensor(Shorthands, Casts):
 
     @operation
     def prod(self, axis: Any = (), keep_dims: bool = False) -> Value:
+        """The product over `axis`, or over everything."""
         return reducing.product(self._value, axis, keep_dims)
 
     @operation
     def mean(self, axis: Any = (), keep_dims: bool = False) -> Value:
+        """The mean over `axis`, or over everything."""
         return reducing.mean(self._value, axis, keep_dims)
 
     @operation
     def all(self, axis: Any = (), keep_dims: bool = False) -> Value:
+        """Whether every element is true, along `axis` or in all."""
         return reducing.all_(self._value, axis, keep_dims)
 
     @operation
     def any(self, axis: Any = (), keep_dims: bool = False) -> Value:
+        """Whether any element is true, along `axis` or in all."""
         return reducing.any_(self._value, axis, keep_dims)
 
     max, min = _extreme("max", reducing.largest), _extreme("min", reducing.smallest)
 
     @operation
     def var(self, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Value:
+        """The variance, with the count less `ddof` as its divisor."""
         return reducing.variance(self._value, axis, keepdims, ddof)
 
     @operation
     def std(self, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Value:
+        """The root of `var`."""
         return arithmetic.sqrt(reducing.variance(self._value, axis, keepdims, ddof))
 
     @operation
     def argmax(self, axis: Any = None, keepdims: bool = False) -> Value:
+        """The int32 position of the first maximum along `axis`, or in the flattened tensor."""
         return cast(reducing.argmax(self._value, axis, keepdims), dtypes.int32)
 
     @operation
     def argmin(self, axis: Any = None, keepdims: bool = False) -> Value:
+        """The int32 position of the first minimum along `axis`, or in the flattened tensor."""
         return cast(reducing.argmin(self._value, axis, keepdims), dtypes.int32)
 
 

@@ -528,6 +528,7 @@ family(
     (lambda x, y: ops.LogicalXor()(x > 0, ops.Invert()(y > 1)), lambda x, y: (x > 0) ^ ~(y > 1)),
     (lambda x, y: ops.SameTypeShape()(x, x * y), lambda x, y: x),
 )
+op("Range", [7, 0, -2], np.arange)
 op("Tril", [floats(2, 3, 5)], partial(np.tril, k=1), diagonal=1)
 op("Triu", [floats(4, 3)], partial(np.triu, k=-1), diagonal=-1)
 op("CumProd", [floats(3, 7), 1], np.cumprod)
@@ -547,7 +548,6 @@ family(
     (lambda x: ops.Meshgrid()((x[0], x[:, 1])), lambda x: tuple(np.meshgrid(x[0], x[:, 1]))),
     (lambda x: ops.CumProd(True, True)(x[:3], 0), lambda x: np.stack([x[1] * x[2], x[2], x[0] ** 0])),
     (lambda x: ops.LinSpace()(x[0, 0], x[0, 1], 4), lambda x: np.linspace(x[0, 0], x[0, 1], 4)),
-    (lambda x: ops.Range()(7, 0, -2), lambda x: np.arange(7, 0, -2)),
     (ops.L2Loss(), lambda x: (x * x).sum() / 2),
 )
 family(

@@ -31,7 +31,7 @@ def attend(q, k, v, mask):
     return special.softmax(np.where(mask, q @ k.T / 2, -np.inf), -1) @ v
 
 
-# Each entry maps (x, y) to pairs of results: given tensors the first counts, and given arrays the second.
+# Pairs of functions of (x, y): one over tensors, and its reference over arrays.
 PAIRS = {
     "elementwise": [
         (lambda x, y: ops.div(x, y), np.divide),
@@ -49,7 +49,10 @@ PAIRS = {
         (lambda x, y: (x * 3).long(), lambda x, y: (x * 3).astype(np.int64)),
     ],
     "creation": [
-        (lambda x, y: ops.zeros(2, gc.int8) + ops.ones((1, 2), gc.int8), lambda x, y: np.ones((1, 2), np.int8)),
+        (
+            lambda x, y: ops.zeros(2, gc.int8) + ops.ones((1, 2), gc.int8),
+            lambda x, y: np.ones((1, 2), np.int8),
+        ),
         (lambda x, y: ops.full((2,), 3), lambda x, y: np.full(2, 3)),
         (lambda x, y: ops.zeros_like(x, dtype=gc.int8), lambda x, y: np.zeros_like(x, np.int8)),
         (lambda x, y: ops.ones_like(x) + ops.full_like(x, 2) + x.fill(1), lambda x, y: np.full_like(x, 4)),
@@ -57,7 +60,10 @@ PAIRS = {
         (lambda x, y: ops.arange(3), lambda x, y: np.arange(3)),
         (lambda x, y: ops.linspace(1, 2, 5), lambda x, y: np.linspace(1, 2, 5, dtype="f")),
         (lambda x, y: ops.one_hot(IDS, 3), lambda x, y: np.eye(3, dtype=int)[IDS]),
-        (lambda x, y: ops.meshgrid(x[0], y[:, 0], indexing="ij"), lambda x, y: np.broadcast_arrays(x[:1].T, y[:, 0])),
+        (
+            lambda x, y: ops.meshgrid(x[0], y[:, 0], indexing="ij"),
+            lambda x, y: np.broadcast_arrays(x[:1].T, y[:, 0]),
+        ),
     ],
     "shapes": [
         (lambda x, y: ops.cat([x, y], dim=1), lambda x, y: np.hstack([x, y])),
@@ -68,8 +74,14 @@ PAIRS = {
         (lambda x, y: ops.flatten(ops.unflatten(x, 0, (-1, 1))), lambda x, y: x),
         (lambda x, y: (x.flatten("F"), x[None].flatten(1)), lambda x, y: (x.flatten("F"), x.reshape(1, 12))),
         (lambda x, y: (ops.swapaxes(x, 0, 1), x.t(), x.mT), lambda x, y: (x.T,) * 3),
-        (lambda x, y: ops.moveaxis(x[None], (0, 1), (2, 0)), lambda x, y: np.moveaxis(x[None], (0, 1), (2, 0))),
-        (lambda x, y: (ops.broadcast_to(x, (2, -1, 4)), x.expand(2, 3, 4)), lambda x, y: (np.stack([x, x]),) * 2),
+        (
+            lambda x, y: ops.moveaxis(x[None], (0, 1), (2, 0)),
+            lambda x, y: np.moveaxis(x[None], (0, 1), (2, 0)),
+        ),
+        (
+            lambda x, y: (ops.broadcast_to(x, (2, -1, 4)), x.expand(2, 3, 4)),
+            lambda x, y: (np.stack([x, x]),) * 2,
+        ),
         (lambda x, y: ops.flip(ops.roll(x, 5), (0,)), lambda x, y: np.roll(x, 5)[::-1]),
         (lambda x, y: ops.narrow(x, 1, -3, 2), lambda x, y: x[:, 1:3]),
         (lambda x, y: ops.repeat_interleave(x, 2, 1), lambda x, y: x.repeat(2, 1)),
@@ -77,13 +89,19 @@ PAIRS = {
         (lambda x, y: ops.pad(x, (1, 2, 0, 1), "circular"), lambda x, y: np.pad(x, ((0, 1), (1, 2)), "wrap")),
         (lambda x, y: ops.tril(x, 1) + ops.triu(y), lambda x, y: np.tril(x, 1) + np.triu(y)),
         (lambda x, y: (ops.diagonal(x, -1), x.diagonal(9)), lambda x, y: (x.diagonal(-1), x.diagonal(9))),
-        (lambda x, y: x.itemset(5, 0).itemset((0, 0), 0), lambda x, y: x * (np.arange(12) % 5 + np.arange(12) // 10 > 0).reshape(3, 4)),
+        (
+            lambda x, y: x.itemset(5, 0).itemset((0, 0), 0),
+            lambda x, y: x * (np.arange(12) % 5 + np.arange(12) // 10 > 0).reshape(3, 4),
+        ),
     ],
     "selection": [
         (lambda x, y: ops.index_select(x, 1, IDS[0]), lambda x, y: x[:, IDS[0]]),
         (lambda x, y: (ops.take(x, IDS), ops.embedding(IDS, x)), lambda x, y: (x.take(IDS), x[IDS])),
         (lambda x, y: ops.scatter(x, 0, IDS, y), lambda x, y: put(x, IDS, y)),
-        (lambda x, y: ops.tensor_scatter_elements(x, IDS, 1, 0, "add"), lambda x, y: x + put(0 * x, IDS, y**0)),
+        (
+            lambda x, y: ops.tensor_scatter_elements(x, IDS, 1, 0, "add"),
+            lambda x, y: x + put(0 * x, IDS, y**0),
+        ),
         (lambda x, y: ops.sort(x, 0)[0], lambda x, y: np.sort(x, 0)),
         (lambda x, y: ops.argsort(x, descending=True), lambda x, y: np.argsort(-x).astype(np.int32)),
         (lambda x, y: ops.topk(x, 2, dim=0)[0], lambda x, y: -np.sort(-x, 0)[:2]),
@@ -97,13 +115,25 @@ PAIRS = {
         (lambda x, y: (ops.all(x > -1, 0), ops.any(x > 1)), lambda x, y: ((x > -1).all(0), (x > 1).any())),
         (lambda x, y: ops.count_nonzero(ops.relu(x)), lambda x, y: np.int32((x > 0).sum())),
         (lambda x, y: (ops.cumsum(x, 0), ops.cumprod(x, dim=1)), lambda x, y: (x.cumsum(0), x.cumprod(1))),
-        (lambda x, y: (*ops.max(x), *ops.min(x, 0)), lambda x, y: (x.max(), x.argmax(), x.min(0), x.argmin(0))),
+        (
+            lambda x, y: (*ops.max(x), *ops.min(x, 0)),
+            lambda x, y: (x.max(), x.argmax(), x.min(0), x.argmin(0)),
+        ),
         (lambda x, y: (*x.max(dim=1), x.min(1)), lambda x, y: (x.max(1), x.argmax(1), x.min(1))),
         (lambda x, y: (ops.argmax(x, 1), ops.argmin(x)), lambda x, y: (x.argmax(1), x.argmin())),
-        (lambda x, y: (ops.var(x, 0, True), ops.std(x), x.ptp()), lambda x, y: (x.var(0, ddof=1), x.std(), np.ptp(x))),
+        (
+            lambda x, y: (ops.var(x, 0, True), ops.std(x), x.ptp()),
+            lambda x, y: (x.var(0, ddof=1), x.std(), np.ptp(x)),
+        ),
         (lambda x, y: ops.logsumexp(x * 99, 1), lambda x, y: special.logsumexp(x * 99, 1)),
-        (lambda x, y: [ops.norm(x, p) for p in (None, 1, -np.inf)], lambda x, y: [np.linalg.norm(x, p) for p in (None, 1, -np.inf)]),
-        (lambda x, y: [x.norm(p, 1) for p in (0, -2, np.inf)], lambda x, y: [np.linalg.norm(x, p, 1) for p in (0, -2, np.inf)]),
+        (
+            lambda x, y: [ops.norm(x, p) for p in (None, 1, -np.inf)],
+            lambda x, y: [np.linalg.norm(x, p) for p in (None, 1, -np.inf)],
+        ),
+        (
+            lambda x, y: [x.norm(p, 1) for p in (0, -2, np.inf)],
+            lambda x, y: [np.linalg.norm(x, p, 1) for p in (0, -2, np.inf)],
+        ),
         (lambda x, y: ops.normalize(x, dim=0), lambda x, y: unit(x, 0)),
         (lambda x, y: ops.cosine_similarity(x, y), lambda x, y: (unit(x, 1) * unit(y, 1)).sum(1)),
         (lambda x, y: ops.clip_by_global_norm([x], 1), lambda x, y: [unit(x, None)]),
@@ -118,24 +148,54 @@ PAIRS = {
         (lambda x, y: ops.einsum("ij,kj", x, y), lambda x, y: x @ y.T),
     ],
     "networks": [
-        (lambda x, y: ops.softmax(x, dim=0) + ops.log_softmax(x), lambda x, y: special.softmax(x, 0) + special.log_softmax(x, 1)),
-        (lambda x, y: ops.elu(x, 2) + ops.leaky_relu(x), lambda x, y: np.where(x > 0, 2 * x, 2 * np.expm1(x) + x / 5)),
+        (
+            lambda x, y: ops.softmax(x, dim=0) + ops.log_softmax(x),
+            lambda x, y: special.softmax(x, 0) + special.log_softmax(x, 1),
+        ),
+        (
+            lambda x, y: ops.elu(x, 2) + ops.leaky_relu(x),
+            lambda x, y: np.where(x > 0, 2 * x, 2 * np.expm1(x) + x / 5),
+        ),
         (lambda x, y: ops.hardshrink(x) - ops.softshrink(x), lambda x, y: np.sign(x) * (abs(x) > 0.5) / 2),
-        (lambda x, y: ops.layer_norm(x, 4, y[0], y[1]), lambda x, y: ref.standardised(x, 1, 1e-5)[0] * y[0] + y[1]),
+        (
+            lambda x, y: ops.layer_norm(x, 4, y[0], y[1]),
+            lambda x, y: ref.standardised(x, 1, 1e-5)[0] * y[0] + y[1],
+        ),
         (lambda x, y: ops.batch_norm(x, y[0], y[1], eps=0.5), lambda x, y: (x - y[0]) / np.sqrt(y[1] + 0.5)),
-        (lambda x, y: ops.scaled_dot_product_attention(x, y, x, is_causal=True), lambda x, y: attend(x, y, x, np.tri(3))),
-        (lambda x, y: ops.conv2d(x[None, None], y[None, None], y[0, :1])[0, 0, 0, 0], lambda x, y: (x * y).sum() + y[0, 0]),
-        (lambda x, y: ops.conv1d(x[:1, None], y[:1, None], None, 1, "pad", 3)[0, 0], lambda x, y: np.correlate(x[0], y[0], "full")),
+        (
+            lambda x, y: ops.scaled_dot_product_attention(x, y, x, is_causal=True),
+            lambda x, y: attend(x, y, x, np.tri(3)),
+        ),
+        (
+            lambda x, y: ops.conv2d(x[None, None], y[None, None], y[0, :1])[0, 0, 0, 0],
+            lambda x, y: (x * y).sum() + y[0, 0],
+        ),
+        (
+            lambda x, y: ops.conv1d(x[:1, None], y[:1, None], None, 1, "pad", 3)[0, 0],
+            lambda x, y: np.correlate(x[0], y[0], "full"),
+        ),
         (lambda x, y: ops.conv_transpose2d(x[None, None], y[None, None], stride=(3, 4))[0, 0], np.kron),
-        (lambda x, y: ops.max_pool2d(x[None, None], (3, 2))[0, 0, 0], lambda x, y: x.reshape(3, 2, 2).max((0, 2))),
+        (
+            lambda x, y: ops.max_pool2d(x[None, None], (3, 2))[0, 0, 0],
+            lambda x, y: x.reshape(3, 2, 2).max((0, 2)),
+        ),
         (lambda x, y: ops.avg_pool2d(x[None, None], (3, 4))[0, 0, 0, 0], lambda x, y: x.mean()),
         (lambda x, y: ops.adaptive_max_pool2d(x[None], (1, None))[0, 0], lambda x, y: x.max(0)),
-        (lambda x, y: ops.mse_loss(x, y) + ops.l1_loss(x, y, "sum"), lambda x, y: ((x - y) ** 2).mean() + abs(x - y).sum()),
+        (
+            lambda x, y: ops.mse_loss(x, y) + ops.l1_loss(x, y, "sum"),
+            lambda x, y: ((x - y) ** 2).mean() + abs(x - y).sum(),
+        ),
         (lambda x, y: ops.smooth_l1_loss(x, y), lambda x, y: special.huber(np.float32(1), x - y)),
-        (lambda x, y: ops.binary_cross_entropy(ops.sigmoid(x), y * 0), lambda x, y: special.softplus(x).mean()),
-        (lambda x, y: ops.binary_cross_entropy_with_logits(x, y * 0), lambda x, y: special.softplus(x).mean()),
+        (
+            lambda x, y: ops.binary_cross_entropy(ops.sigmoid(x), y * 0),
+            lambda x, y: special.softplus(x).mean(),
+        ),
+        (
+            lambda x, y: ops.binary_cross_entropy_with_logits(x, y * 0),
+            lambda x, y: special.softplus(x).mean(),
+        ),
     ],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("family", PAIRS)
@@ -182,8 +242,8 @@ def test_each_method_names_the_function_of_its_own_name():
 
 
 EQUATIONS = [
-    "ii", "ii->i", "ij->", "ij,jk", "ij,ij->j", "i,j", "iji,jk->ki", "...ij,...jk", "ji...,j->...i", "ij,->ji",
-    "ij,jk,kl,l->i", "bi,bj,bk->kb", "aZ", "ij,kl->", "i...,...",
+    "ii", "ii->i", "ij->", "ij,jk", "ij,ij->j", "i,j", "iji,jk->ki", "...ij,...jk", "ji...,j->...i",
+    "ij,->ji", "ij,jk,kl,l->i", "bi,bj,bk->kb", "aZ", "ij,kl->", "i...,...",
 ]  # fmt: skip
 
 

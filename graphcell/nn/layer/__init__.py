@@ -1,5 +1,7 @@
 """Layers: small Cells over the operators, which they keep as attributes so that users can shard them."""
 
+import typing as _typing
+
 from graphcell.nn.layer import (
     activation,
     attention,
@@ -25,8 +27,9 @@ from graphcell.nn.layer.pooling import *  # noqa: F403
 from graphcell.nn.layer.recurrent import *  # noqa: F403
 from graphcell.nn.layer.transformer import *  # noqa: F403
 
-__all__ = [
-    *activation.__all__, *attention.__all__, *basic.__all__, *container.__all__, *conv.__all__,
-    *embedding.__all__, *image.__all__, *normalization.__all__, *pooling.__all__, *recurrent.__all__,
-    *transformer.__all__,
-]  # fmt: skip
+if not _typing.TYPE_CHECKING:  # a type checker would take a computed list to be empty
+    __all__ = [
+        *activation.__all__, *attention.__all__, *basic.__all__, *container.__all__, *conv.__all__,
+        *embedding.__all__, *image.__all__, *normalization.__all__, *pooling.__all__, *recurrent.__all__,
+        *transformer.__all__,
+    ]  # fmt: skip

@@ -9,7 +9,7 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer import weights
 from graphcell.tensor import operators as P
-from graphcell.tensor.functional.convolutions import transposed_shape
+from graphcell.tensor.functional.convolutions import sides, transposed_shape
 from graphcell.tensor.tensor import Tensor
 
 __all__ = ["Conv1d", "Conv1dTranspose", "Conv2d", "Conv2dTranspose"]
@@ -23,7 +23,7 @@ class _Convolution(Cell):
         kernel_size: int | tuple[int, int],
         stride: int | tuple[int, int] = 1,
         pad_mode: str = "same",
-        padding: int | tuple[int, int, int, int] = 0,
+        padding: int | tuple[int, ...] = 0,
         dilation: int | tuple[int, int] = 1,
         group: int = 1,
         has_bias: bool = False,
@@ -43,7 +43,8 @@ class _Convolution(Cell):
         self.group = arguments.integer(self, "group", group)
         self.has_bias = arguments.flag(self, "has_bias", has_bias)
         self.data_format = arguments.choice(self, "data_format", data_format, ("NCHW", "NHWC"))
-        pads = arguments.sizes(self, "padding", padding, 4, least=0)
+        is_pair = isinstance(padding, (tuple, list)) and len(padding) == 2
+        pads = sides(arguments.sizes(self, "padding", padding, 2 if is_pair else 4, least=0))
         if any(pads) and self.pad_mode != "pad":
             raise ValueError(f"{type(self).__name__}: 'padding' needs pad_mode='pad', got {pad_mode!r}.")
         if in_channels % group or out_channels % group:
@@ -80,8 +81,8 @@ class Conv2d(_Convolution):
     """Cross-correlates images (N, in_channels, H, W) with `weight` (out_channels, in_channels / group, h, w).
 
     `pad_mode` 'same' gives ceil(size / stride) positions, 'valid' adds no padding, and 'pad' adds
-    `padding`: one int, or (top, bottom, left, right). With `data_format="NHWC"` the channels come
-    last, in the weight too.
+    `padding`: one int, (rows, columns) or (top, bottom, left, right). With `data_format="NHWC"` the
+    channels come last, in the weight too.
     """
 
     def _weight_shape(self) -> tuple[int, ...]:

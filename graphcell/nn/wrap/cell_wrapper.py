@@ -11,6 +11,7 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.optim.optimizer import Optimizer
 from graphcell.nn.precision import cast_floats
+from graphcell.nn.sharding import PipelineCell as PipelineCell  # MindSpore has it in this module
 from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.tensor.rank_sums import reduce_gradients
 from graphcell.transforms.gradients import GradOperation, value_and_grad

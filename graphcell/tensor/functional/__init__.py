@@ -1,5 +1,7 @@
 """The operators as functions: ready instances, and MindSpore 2's forms with attributes as arguments."""
 
+import typing as _typing
+
 from graphcell.tensor.functional import (
     activations,
     convolutions,
@@ -27,8 +29,9 @@ from graphcell.tensor.functional.sampling import *  # noqa: F403
 from graphcell.tensor.functional.selection import *  # noqa: F403
 from graphcell.tensor.functional.shapes import *  # noqa: F403
 
-__all__ = [
-    *activations.__all__, *convolutions.__all__, *creation.__all__, *elementwise.__all__, *images.__all__,
-    *losses.__all__, *networks.__all__, *products.__all__, *reductions.__all__, *sampling.__all__,
-    *selection.__all__, *shapes.__all__,
-]  # fmt: skip
+if not _typing.TYPE_CHECKING:  # a type checker would take a computed list to be empty
+    __all__ = [
+        *activations.__all__, *convolutions.__all__, *creation.__all__, *elementwise.__all__,
+        *images.__all__, *losses.__all__, *networks.__all__, *products.__all__, *reductions.__all__,
+        *sampling.__all__, *selection.__all__, *shapes.__all__,
+    ]  # fmt: skip

@@ -20,7 +20,7 @@ def _with_rank(x: Any, ndim: int, what: str) -> Tensor:
     return x
 
 
-def _sides(padding: Any) -> tuple[int, ...]:
+def sides(padding: Any) -> tuple[int, ...]:
     """(top, bottom, left, right)"""
     amounts = to_ints(padding, "padding", minimum=0)
     return (amounts[0], *amounts, amounts[1]) if len(amounts) == 2 else amounts
@@ -47,7 +47,7 @@ def conv2d(
     """Cross-correlates (N, C, H, W) with a weight (out, C / groups, h, w). `padding` needs pad_mode "pad"."""
     weight = _with_rank(weight, 4, "a weight")
     convolve = P.Conv2D(
-        weight.shape[0], weight.shape[2:], 1, pad_mode, _sides(padding), stride, dilation, groups
+        weight.shape[0], weight.shape[2:], 1, pad_mode, sides(padding), stride, dilation, groups
     )
     return convolve(input, weight) if bias is None else P.BiasAdd()(convolve(input, weight), bias)
 
@@ -108,6 +108,6 @@ def conv_transpose2d(
     """The transpose of `conv2d`, as in PyTorch. The weight is (C, out / groups, h, w)."""
     x, weight = as_tensor(input), _with_rank(weight, 4, "a weight")
     settings = {"stride": stride, "dilation": dilation, "group": to_int(groups, "groups", minimum=1)}
-    transpose = P.Conv2DTranspose(weight.shape[0], weight.shape[2:], "pad", _sides(padding), **settings)
+    transpose = P.Conv2DTranspose(weight.shape[0], weight.shape[2:], "pad", sides(padding), **settings)
     y = transpose(x, weight, transposed_shape(x.shape, transpose, weight.shape[1] * groups, output_padding))
     return y if bias is None else P.BiasAdd()(y, bias)

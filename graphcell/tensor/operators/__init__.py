@@ -1,5 +1,7 @@
 """Every operator class, by family. `graphcell.ops.operations` is their public path."""
 
+import typing as _typing
+
 from graphcell.tensor.operators import (
     activations,
     ascend,
@@ -41,9 +43,11 @@ from graphcell.tensor.operators.shapes import *  # noqa: F403
 from graphcell.tensor.operators.sources import *  # noqa: F403
 from graphcell.tensor.operators.updates import *  # noqa: F403
 
-__all__ = [
-    *activations.__all__, *ascend.__all__, *collectives.__all__, *contractions.__all__, *effects.__all__,
-    *elementwise.__all__, *gathers.__all__, *losses.__all__, *matrices.__all__, *normalization.__all__,
-    *optimizer_steps.__all__, *pooling.__all__, *random.__all__, *rearranging.__all__, *reductions.__all__,
-    *resizing.__all__, *shapes.__all__, *sources.__all__, *updates.__all__,
-]  # fmt: skip
+if not _typing.TYPE_CHECKING:  # a type checker would take a computed list to be empty
+    __all__ = [
+        *activations.__all__, *ascend.__all__, *collectives.__all__, *contractions.__all__,
+        *effects.__all__, *elementwise.__all__, *gathers.__all__, *losses.__all__, *matrices.__all__,
+        *normalization.__all__, *optimizer_steps.__all__, *pooling.__all__, *random.__all__,
+        *rearranging.__all__, *reductions.__all__, *resizing.__all__, *shapes.__all__, *sources.__all__,
+        *updates.__all__,
+    ]  # fmt: skip

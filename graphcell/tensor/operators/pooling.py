@@ -45,13 +45,13 @@ class _Pool(Primitive):
         pad_mode: str = "valid",
         data_format: str = "NCHW",
         *,
-        padding: Any = 0,
+        padding: Any = None,
         ceil_mode: bool = False,
     ) -> None:
         self.kernel_size, self.strides = to_pair(kernel_size, "kernel_size"), to_pair(strides, "strides")
-        self.pad_mode = to_choice(pad_mode, "pad_mode", "valid", "same", "pad")
+        self.pad_mode = to_choice(pad_mode, "pad_mode", "valid", "same", *["pad"] * (padding is not None))
         self.data_format, self.ceil_mode = to_format(data_format), to_flag(ceil_mode, "ceil_mode")
-        self.padding = to_pair(padding, "padding", minimum=0)
+        self.padding = to_pair(0 if padding is None else padding, "padding", minimum=0)
         if (any(self.padding) or ceil_mode) and self.pad_mode != "pad":
             raise ValueError(f"padding and ceil_mode need pad_mode='pad', not {pad_mode!r}")
         if any(2 * pad > taps for pad, taps in zip(self.padding, self.kernel_size)):
@@ -84,7 +84,7 @@ class _Pool(Primitive):
 
 
 class MaxPool(_Pool):
-    """The maximum of each window. `padding`, `ceil_mode` and `dilation` are as in PyTorch."""
+    """The maximum of each window. With `pad_mode="pad"` and a `padding`, all else is as in PyTorch."""
 
     def __init__(self, *args: Any, dilation: Any = 1, **options: Any) -> None:
         super().__init__(*args, **options)

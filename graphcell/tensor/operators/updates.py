@@ -107,7 +107,7 @@ class ScatterSub(_Scatter):
 class ScatterNdUpdate(_Scatter):
     """(param, indices, updates): writes at the coordinates on the last axis of `indices`, in place."""
 
-    _place = scatter
+    _place: Callable[..., Value] = scatter
 
     def _positions(self, indices: Any, x: Value) -> list[Value]:
         return coordinates(indices, x.shape)
