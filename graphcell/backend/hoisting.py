@@ -26,7 +26,7 @@ def invariants(graph: Graph, positions: Set[int]) -> set[Var]:
 
 
 def hoist(graph: Graph, positions: Set[int]) -> tuple[Graph, Graph]:
-    """A graph of the inputs at `positions`, and one that takes all the inputs and then the first's results."""
+    """A graph of the inputs at `positions`, and one of all the inputs and then the first's results."""
     invariant = invariants(graph, positions)
     kept = dict.fromkeys(
         node.outputs[0]

@@ -32,7 +32,7 @@ _ROWS = range(4, 1024)
 
 
 def pack_weights(graph: Graph, steady: Set[int], lanes: int) -> Graph:
-    """Packs the weights that a loop or several products read, and those that come from the inputs at `steady`.
+    """Packs the weights that a loop or several products read, and those from the inputs at `steady`.
 
     The packing is left in the graph, outside its loops.
     """

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphcell.backend.fingerprints import fingerprint  # noqa: F401
 from graphcell.backend.lowering.graphs import can_lower
 from graphcell.ir.graph import Graph, Node, replay, rewrite, trace
 from graphcell.ir.primitive import Params, Primitive, bind, state

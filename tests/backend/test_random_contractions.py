@@ -8,12 +8,13 @@ import pytest
 
 from graphcell.ir import dtypes
 from graphcell.ir.primitives import elementwise as e
-from graphcell.ir.primitives.contractions import ConvGeometry, matmul
+from graphcell.ir.primitives.contractions import ConvGeometry, conv, matmul
 from tests.backend.oracle import agree, sample
 from tests.backend.random_graphs import seeds
 from tests.backend.test_contractions import agree_on_convolution
+from tests.backend.test_packing import kept_by
 
-SIZES = [2, 3, 7, 8, 16, 17, 31, 48, 64, 100, 128, 257, 512, 1031, 1056, 2048, 5000]
+SIZES = [1, 2, 3, 7, 8, 16, 17, 31, 48, 64, 100, 128, 257, 512, 1031, 1056, 2048, 5000]
 
 
 @pytest.mark.parametrize("seed", seeds(12))
@@ -37,9 +38,12 @@ def test_a_random_convolution_matches_numpy(seed):
     pick = random.Random(seed).choice
     groups, channels = pick([1, 1, 1, 2, 5]), [pick([1, 2, 3, 6, 16, 24, 32, 70, 128]) for _ in range(2)]
     kernel = (groups * channels[0], channels[1], pick([1, 3, 3, 5]), pick([1, 2, 3, 3]))
-    image = (pick([1, 4, 13, 16]), groups * channels[1], pick([9, 12, 20]), pick([7, 16, 19]))
+    image = (pick([1, 4, 13, 16]), groups * channels[1], pick([1, 2, 4, 9, 12, 20]), pick([1, 3, 7, 16, 19]))
     padding = (pick([0, 1, 3]), pick([0, 1])), (pick([0, 1]), pick([0, 1, 4]))
     geometry = ConvGeometry(
         pick([(1, 1), (1, 1), (2, 2), (1, 3)]), padding, pick([(1, 1), (1, 1), (2, 1)]), groups
     )
+    while min(geometry.output_size(image, kernel)) < 1:
+        image = (*image[:2], image[2] + 1, image[3] + 1)
     agree_on_convolution(image, kernel, geometry)
+    kept_by(lambda x, w: conv(x, w, geometry=geometry), sample(image), sample(kernel, seed=1))

@@ -17,7 +17,7 @@ from graphcell.backend.cpu.loop_kernels import run_stores
 from graphcell.backend.cpu.nests import interleaving
 from graphcell.backend.cpu.operands import LeftOperand, RightOperand
 from graphcell.backend.cpu.tiling import Right, choose_tiling, count
-from graphcell.backend.llvm.values import Value, joined, multiply_add, where
+from graphcell.backend.llvm.values import Value, joined, multiply_add
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Contraction
 
@@ -41,6 +41,8 @@ class _Emitter:
         code, kernel, tiling = self.code, self.kernel, self.tiling
         tiles, strips = count(kernel.row.extent, tiling.rows), count(kernel.row.extent, self.strip_rows)
         panels = count(kernel.column.extent, tiling.columns)
+        if tiling.spreads_columns:  # every tile of a unit holds some of its first columns
+            panels = count(panels, tiling.panels) * tiling.panels
         units = [kernel.batch.extent, count(strips, tiling.strips), count(panels, tiling.panels)]
         for batch, down, across in code.parallel(units):
             for number in code.range(tiling.depth_blocks):
@@ -85,15 +87,24 @@ class _Emitter:
     def add_to_sums(
         self, block: DepthBlock, strip: Step, tile: Step, panel: Step, rows: list[list[Value]]
     ) -> None:
+        function, tiling = self.code.function, self.tiling
+        totals = []
         for i, vectors in enumerate(rows):
-            start = (
-                self.row_of_sums(strip, tile.local * self.tiling.rows + i) + panel.local * self.tiling.columns
-            )
-            for j, vector in enumerate(vectors):
-                place = start + j * vector.lanes
-                if not self.one_block:
-                    vector = vector + where(block.is_first(), 0, self.sums.load(place, vector.lanes))
-                self.sums.store(place, vector)
+            start = self.row_of_sums(strip, tile.local * tiling.rows + i)
+            if tiling.spreads_columns:
+                (dots,), start = vectors, start + panel.local
+                totals += [(start + j * tiling.panels, dots.lane(j)) for j in range(tiling.columns)]
+            else:
+                start += panel.local * tiling.columns
+                totals += [(start + j * vector.lanes, vector) for j, vector in enumerate(vectors)]
+        if not self.one_block:
+            variables = [(place, function.variable(total)) for place, total in totals]
+            with function.if_(~block.is_first()):
+                for place, variable in variables:
+                    variable.value += self.sums.load(place, totals[0][1].lanes)
+            totals = [(place, variable.value) for place, variable in variables]
+        for place, total in totals:
+            self.sums.store(place, total)
 
     def epilogue(self, block: DepthBlock, strip: Step, across: Index) -> None:
         kernel, width, columns = self.kernel, self.tiling.width, self.kernel.column.extent

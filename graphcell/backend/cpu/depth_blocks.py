@@ -16,7 +16,7 @@ from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Contraction
 
 _ROUND = 16  # steps of the depth
-_LONG_WORK = 1 << 20
+_LONG_WORK = 1 << 22
 _MOST_UNROLLED_PRODUCTS = 96
 
 
@@ -109,7 +109,7 @@ class DepthBlock:
             return
         if each_round and size >= _ROUND // 4:
             each_round(start.local, size)
-        unrolled = math.gcd(size, 4 if products <= 12 else 2)
+        unrolled = math.gcd(size, 4 if products <= 12 else 2) if self.is_long else 1
         for group in self.code.range(size // unrolled):
             for i in range(unrolled):
                 yield Step(start.local + group * unrolled + i, start.whole + group * unrolled + i)

@@ -13,9 +13,9 @@ from graphcell.backend.loops.expressions import Apply, Expr, Load, cost, indices
 from graphcell.backend.loops.indices import ZERO, Axis, Index, flatten, split_extents
 from graphcell.backend.loops.kernels import Kernel, Loops, Store
 
-_UNIT_POINTS = 2048  # enough to hide the cost of starting a unit
+_UNIT_WORK = 1 << 14  # additions: enough to hide the cost of starting a unit
 _WORTH_TRANSPOSING = 1 << 14  # elements; below that, gathering costs less than compiling the shuffles
-_WORTH_INTERLEAVING = 1 << 19
+_WORTH_INTERLEAVING = 1 << 18
 _LONG_CHAINS = ("exp", "tanh", "sigmoid", "erf", "log", "sin", "cos", "sqrt")
 _LIGHT = 18  # additions
 _ACCUMULATORS = 4  # independent vectors of partial results hide the latency of an addition
@@ -37,7 +37,7 @@ class Nest:
     crosswise: tuple[Load, ...] = ()  # the loads worth transposing in registers
 
     def widened_for(self, kernel: Loops, stores: Sequence[Store], target: Target) -> Nest:
-        """This nest with several registers to a vector, if `stores` would otherwise wait for their own results."""
+        """This nest with several registers to a vector, if `stores` would wait for their own results."""
         if self.vector is None or not self.is_contiguous:
             return self
         exprs = walk(store.value for store in stores)
@@ -55,9 +55,13 @@ class Nest:
 
 
 def interleaving(kernel: Kernel, exprs: Sequence[Expr], target: Target) -> int:
-    """How many registers to take through `exprs` side by side. A core overlaps only so much of long chains."""
+    """How many registers to take through `exprs` side by side, since a core overlaps long chains poorly."""
     chains = sum(isinstance(expr, Apply) and expr.primitive.name in _LONG_CHAINS for expr in exprs)
-    return target.registers // (8 * chains) if 0 < chains <= 2 and kernel.work >= _WORTH_INTERLEAVING else 1
+    return (
+        target.registers // (8 if chains == 1 else 16)
+        if 0 < chains <= 6 and kernel.work >= _WORTH_INTERLEAVING
+        else 1
+    )
 
 
 def join(parts: Sequence[Axis], positions: Positions) -> Index:
@@ -180,7 +184,8 @@ def outer_points(code: CpuKernel, nest: Nest, kernel: Loops) -> Iterator[tuple[I
     """The loops over the outer axis. The outermost ones are shared among threads."""
     vector = nest.vector if nest.vector in nest.outer else None
     shared = sorted((part for part in nest.outer if part != vector), key=lambda part: part == nest.partner)
-    most = _UNIT_POINTS if kernel.work >= PARALLEL_WORK else math.inf
+    per_point = kernel.work / (kernel.outer.extent * kernel.inner.extent)
+    most = _UNIT_WORK / per_point if kernel.work >= PARALLEL_WORK else math.inf
     points, pieces, per_piece = kernel.inner.extent, 1, 1
     if vector is not None:
         count = -(-vector.extent // nest.width)

@@ -5,35 +5,35 @@ A tile that sticks out past the edge repeats the last row or column.
 
 from __future__ import annotations
 
-from graphcell.backend.cpu.convention import CpuKernel
+from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.depth_blocks import DepthBlock, Step
 from graphcell.backend.cpu.tiling import Right, Tiling, count
 from graphcell.backend.cpu.transposition import transposed
-from graphcell.backend.llvm.evaluation import Lanes, power_of_two_above
+from graphcell.backend.llvm.evaluation import Lanes
 from graphcell.backend.llvm.values import Value
+from graphcell.backend.loops.expressions import Load
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Contraction
 
+_STREAM_LEAD = 192  # elements
+
 
 class LeftOperand:
-    """Packed, it holds for each tile of a strip and each step of the depth the tile's rows side by side."""
+    """Packed, it holds for each step of the depth a strip's rows side by side."""
 
     def __init__(self, code: CpuKernel, kernel: Contraction, tiling: Tiling) -> None:
         self.code, self.tiling, self.expr, self.extent = code, tiling, kernel.left, kernel.row.extent
-        self.pitch = power_of_two_above(tiling.rows)
-        size = tiling.tiles_per_strip * tiling.block_depth * self.pitch
-        self.packed = code.scratch(kernel.left.dtype, size * tiling.packs_left)
-
-    def _place(self, tile: Index, k: Step) -> Index:
-        return (tile * self.tiling.block_depth + k.local) * self.pitch
+        self.width = code.target.lanes(kernel.left.dtype.itemsize)
+        self.pitch = count(tiling.strip_rows, self.width) * self.width
+        self.packed = code.scratch(kernel.left.dtype, tiling.block_depth * self.pitch * tiling.packs_left)
 
     def pack(self, block: DepthBlock, first_row: Index) -> None:
         for k in block.steps([self.expr]):
-            for tile in range(self.tiling.tiles_per_strip):
-                row = self.code.clamped(first_row + tile * self.tiling.rows, self.extent)
-                lanes = self.code.lanes_below(row, self.extent, self.pitch)
+            for i in range(0, self.pitch, self.width):
+                row = self.code.clamped(first_row + i, self.extent)
+                lanes = self.code.lanes_below(row, self.extent, self.width)
                 line = block.at(row + lanes.position, ZERO, k.whole, lanes).real(self.expr)
-                self.packed.store(self._place(ZERO + tile, k), line.splat(self.pitch))
+                self.packed.store(k.local * self.pitch + i, line.splat(self.width))
 
     def rows(self, tile: Step) -> list[Index]:
         height = self.tiling.rows
@@ -41,7 +41,7 @@ class LeftOperand:
 
     def element(self, block: DepthBlock, tile: Step, row: Step, k: Step) -> Value:
         if self.tiling.packs_left:
-            return self.packed.load(self._place(tile.local, k) + row.local)
+            return self.packed.load(k.local * self.pitch + tile.local * self.tiling.rows + row.local)
         lanes = Lanes(self.tiling.width, self.tiling.width)
         along = k.whole + lanes.position if self.tiling.right is Right.DOT else k.whole
         return block.at(row.whole, ZERO, along, lanes).real(self.expr)
@@ -61,6 +61,12 @@ class RightOperand:
 
     def columns(self, panel: Step) -> list[Index]:
         """The first column of each of the tile's vectors. In a dot product, a vector has only one."""
+        if self.tiling.spreads_columns:
+            first = (panel.whole - panel.local) * self.tiling.columns + panel.local
+            return [
+                self.code.clamped(first + i * self.tiling.panels, self.extent)
+                for i in range(self.tiling.columns)
+            ]
         width = 1 if self.tiling.right is Right.DOT else self.tiling.width
         vectors, in_all = self.tiling.columns // width, count(self.extent, width)
         return [self.code.clamped(panel.whole * vectors + i, in_all) * width for i in range(vectors)]
@@ -94,4 +100,9 @@ class RightOperand:
             ]
         lanes = Lanes(width, width)
         across, along = (ZERO, lanes.position) if self.tiling.right is Right.DOT else (lanes.position, ZERO)
-        return [block.at(ZERO, j + across, k.whole + along, lanes).real(self.expr) for j in columns]
+        points = [block.at(ZERO, j + across, k.whole + along, lanes) for j in columns]
+        if self.tiling.streams and isinstance(self.expr, Load):
+            per_line = LINE_BYTES // (width * self.expr.dtype.itemsize) if along is ZERO else 1
+            for point in points[::per_line]:
+                point.prefetch(self.expr.buffer, self.expr.index + _STREAM_LEAD, near=True)
+        return [point.real(self.expr) for point in points]

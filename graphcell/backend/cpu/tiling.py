@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from graphcell.backend.cpu.convention import PARALLEL_WORK
+from graphcell.backend.cpu.convention import LINE_BYTES, PARALLEL_WORK
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.llvm.evaluation import power_of_two_above
 from graphcell.backend.loops.expressions import Expr, Load, indices_of, loads, walk
@@ -20,7 +20,8 @@ from graphcell.backend.lowering.packed import PANEL
 
 _MOST_ROWS = 12  # each may need an address register
 _FEW_ROWS = 512
-_NEAR_BYTES = 24 << 10  # of the first-level cache, for one panel of the right operand
+_STREAMED = 1 << 18  # elements
+_NEAR_BYTES = 28 << 10  # of the first-level cache
 _TILES_PER_STRIP = 8  # when the left operand is packed
 
 
@@ -47,6 +48,8 @@ class Tiling:
     depth_step: int = 0
     panels: int = 1  # tiles across one unit of work
     strips: int = 1  # down one unit of work
+    # One tile covers all rows, so a large right operand passes by once, as fast as memory can deliver it.
+    streams: bool = False
 
     @property
     def tiles_per_strip(self) -> int:
@@ -64,6 +67,11 @@ class Tiling:
     @property
     def block_depth(self) -> int:
         return self.depth_step * math.prod(self.depth_parts[self.depth_level + 1 :])
+
+    @property
+    def spreads_columns(self) -> bool:
+        """Whether a tile's columns lie `panels` apart, so that each runs on into the next tile's."""
+        return self.streams and self.right is Right.DOT
 
     @property
     def packs_right(self) -> bool:
@@ -89,7 +97,9 @@ def _is_contiguous(expr: Expr, axis: Axis, width: int) -> bool:
 
 def choose_tiling(kernel: Contraction, target: Target) -> Tiling:
     tile = min(_tiles(kernel, target), key=lambda tile: _cycles(kernel, tile, target))
-    return _with_units(kernel, _with_depth_blocks(kernel, tile), target)
+    is_large = kernel.batch.extent * kernel.column.extent * kernel.depth.extent >= _STREAMED
+    tile = replace(tile, streams=is_large and kernel.row.extent <= tile.rows and not tile.packs_right)
+    return _with_units(kernel, _with_depth_blocks(kernel, tile, target), target)
 
 
 def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
@@ -99,7 +109,7 @@ def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
     spare = target.registers - (1 if "fma" in target.features or not target.is_x86 else 2)
     if isinstance(right, Load) and depth.extent % lanes == 0:
         if all(_is_contiguous(x, depth, lanes) and depth in x.index.atoms() for x in (left, right)):
-            for columns in (2, 4):
+            for columns in (2, 4, 8):
                 for rows in range(1, min(row.extent, spare // columns - 1, 6) + 1):
                     yield Tiling(Right.DOT, False, lanes, rows, columns)
 
@@ -141,22 +151,26 @@ def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
     # operand streams from the second-level cache.
     streamed = loaded if is_dot and tile.rows * depth * kernel.left.dtype.itemsize > 12 << 10 else vectors
     step = max(products / 2, loaded / 2, (products + loaded + 3) / 4, 4, streamed * target.vector_bytes / 28)
-    step += loaded / 8
-    blocks = count(depth, _deepest_block(tile, kernel.left.dtype.itemsize))
+    splits_lines = not is_dot and vectors * target.vector_bytes % LINE_BYTES != 0
+    step += loaded / 8 + 0.75 * splits_lines
+    blocks = count(depth, _deepest_block(kernel, tile, target))
     per_tile = step * depth / tile.width + 4 * products if is_dot else step * depth + 2 * products * blocks
     packing = tile.right.value * depth * count(columns, tile.columns) * vectors * tile.packs_right
     return count(rows, tile.rows) * count(columns, tile.columns) * (per_tile + 20) + packing
 
 
-def _deepest_block(tile: Tiling, itemsize: int) -> int:
-    """With a packed left operand, a panel stays in the first-level cache while a strip's tiles pass over it."""
-    return min(1024, _NEAR_BYTES // tile.columns) // itemsize if tile.packs_left else 4096 // itemsize
+def _deepest_block(kernel: Contraction, tile: Tiling, target: Target) -> int:
+    itemsize = kernel.left.dtype.itemsize
+    if tile.packs_left:  # a strip of rows shares the first-level cache with one panel of columns at a time
+        return _NEAR_BYTES // (tile.strip_rows + tile.columns) // itemsize
+    # A tile's rows stay there while a narrow panel passes. A wide one would displace them anyway.
+    return (4096 if target.vector_bytes == LINE_BYTES else 1536) // itemsize
 
 
-def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
+def _with_depth_blocks(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
     indices = [index for expr in walk([kernel.left, kernel.right]) for index in indices_of(expr)]
     parts = split_extents(kernel.depth, indices)
-    most = _deepest_block(tile, kernel.left.dtype.itemsize)
+    most = _deepest_block(kernel, tile, target)
     if tile.right is Right.DOT:
         if parts[-1] % tile.width:
             parts = (kernel.depth.extent,)
@@ -181,6 +195,10 @@ def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
     threads = target.threads if kernel.work >= PARALLEL_WORK else 1
     together = max(1, tile.width // tile.columns)  # the epilogue works in whole vectors
 
+    # Columns that stay in each core's cache cost nothing, and a core then keeps the rows that it has computed.
+    stays_near = not tile.packs_right and 2 * columns * depth * itemsize <= target.cache_bytes
+    fetching = 0 if stays_near else max(tile.right.value, 1)
+
     def fits(strips: int, panels: int) -> bool:
         sums = strip_rows * (strips if tile.block_depth < depth else 1)
         blocks = 4 if looks_ahead(kernel, replace(tile, strips=all_strips)) else 2
@@ -191,9 +209,9 @@ def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
         strips, panels = unit
         units = batch * count(all_strips, strips) * count(all_panels, panels)
         height, vectors = min(strips * strip_rows, rows), panels * tile.columns / tile.width
-        reading = height / tile.width * (12 if tile.packs_left else 4)
-        per_unit = depth * (height * vectors / 2 + max(tile.right.value, 1) * vectors + reading) + 200
-        return (count(units, threads) + 0.25 * (threads > 1)) * per_unit  # smaller units balance better
+        reading = height / tile.width * (6 if tile.packs_left else 4)
+        per_unit = depth * (height * vectors / 2 + fetching * vectors + reading) + 200
+        return (count(units, threads) + 0.15 * (threads > 1)) * per_unit  # smaller units balance better
 
     candidates = [
         (strips, panels * together)

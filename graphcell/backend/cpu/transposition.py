@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from graphcell.backend.cpu.convention import CpuKernel
 from graphcell.backend.cpu.nests import Nest, join
+from graphcell.backend.llvm import x86
 from graphcell.backend.llvm.evaluation import Lanes, Point
 from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Buffer
@@ -17,9 +18,10 @@ _LEAD = 4  # squares, for prefetching
 
 
 def transposed(square: list[Value]) -> list[Value]:
-    """Each round swaps the off-diagonal blocks of one size between two rows."""
     size, rows, block = len(square), [row.splat(len(square)) for row in square], 1
-    while block < size:
+    if size == x86.register_lanes(rows[0]) == 16:
+        return _transposed_in_a_loop(rows)
+    while block < size:  # each round swaps the off-diagonal blocks of one size between two rows
         low = [size + k - block if k & block else k for k in range(size)]
         high = [size + k if k & block else k + block for k in range(size)]
         for i in (i for i in range(size) if not i & block):
@@ -27,6 +29,18 @@ def transposed(square: list[Value]) -> list[Value]:
             rows[i], rows[i + block] = a.shuffle(low, b), a.shuffle(high, b)
         block *= 2
     return rows
+
+
+def _transposed_in_a_loop(square: list[Value]) -> list[Value]:
+    """Equal rounds interleave the two halves. Where any shuffle is one instruction, that compiles far sooner."""
+    function, size = square[0].function, len(square)
+    rows, half = [function.variable(row) for row in square], size // 2
+    for _ in function.range(0, half.bit_length()):
+        before = [row.value for row in rows]
+        for i, row in enumerate(rows):
+            picks = [i % 2 * half + k // 2 + k % 2 * size for k in range(size)]
+            row.value = before[i // 2].shuffle(picks, before[i // 2 + half])
+    return [row.value for row in rows]
 
 
 def transposing_points(code: CpuKernel, nest: Nest, kernel: Loops) -> Iterator[Point]:

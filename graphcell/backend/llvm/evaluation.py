@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from graphcell.backend.llvm import numbers, scalar_math
 from graphcell.backend.llvm.functions import Function
@@ -34,11 +35,11 @@ class Lanes:
     count: int = 1
     mask: Value | None = None
 
-    @property
+    @cached_property
     def axis(self) -> Axis:
         return Axis("lane", self.count)
 
-    @property
+    @cached_property
     def position(self) -> Index:
         return self.axis.position
 
@@ -177,8 +178,8 @@ class Point:
         sums: list[Value | None] = [None, None]
         terms = [(self._atom(atom), factor) for atom, factor in index.terms.items()]
         for value, factor in sorted(terms, key=lambda term: term[0].depth):  # so that partial sums can move
-            varies = value.lanes > 1
-            term = value.to(type if varies else I64)
+            varies = value.type.lanes > 1
+            term = value if value.type is I64 else value.to(type if varies else I64)
             term, before = term if factor == 1 else term * factor, sums[varies]
             sums[varies] = term if before is None else before + term
         return sums[0], sums[1]
@@ -200,7 +201,9 @@ class Point:
     def address(self, pointer: Pointer, index: Index) -> Pointer:
         """Of an index over counters and lanes: a vector of addresses, unless the lanes are adjacent."""
         if index.stride(self.lanes.axis) == 1 and not self._looks_up_lanes(index):
-            index = index - self.lanes.position
+            index = Index(
+                {atom: n for atom, n in index.terms.items() if atom != self.lanes.axis}, index.offset
+            )
         uniform, varying = self._terms(index, I32 if _span(index) < 2**31 else I64)
         pointer = (pointer if uniform is None else pointer + uniform) + index.offset
         return pointer if varying is None else pointer + varying
@@ -251,13 +254,17 @@ class Point:
         mask = _both(self.lanes.mask, self._used())
         for part, at in zip(numbers.parts(value), self._part_indices(buffer, index)):
             bits = numbers.encode(part, buffer.dtype).splat(self.lanes.width)
-            self.address(self.body.pointers[buffer], at).store(bits, mask)
+            if at.stride(self.lanes.axis) == 0 and self.lanes.count > 1 and not self._looks_up_lanes(at):
+                assert self.lanes.mask is None  # all lanes name one element, so the last one wins
+                self.address(self.body.pointers[buffer], at).store(bits.lane(self.lanes.count - 1))
+            else:
+                self.address(self.body.pointers[buffer], at).store(bits, mask)
 
-    def prefetch(self, buffer: Buffer, index: Index) -> None:
+    def prefetch(self, buffer: Buffer, index: Index, near: bool = False) -> None:
         """The first lane's element, which need not be inside the buffer."""
         first = self._part_indices(buffer, index)[0].substitute({self.lanes.axis: ZERO})
         if not any(isinstance(atom, Lookup) for atom in first.atoms()):
-            self.address(self.body.pointers[buffer], first).prefetch()
+            self.address(self.body.pointers[buffer], first).prefetch(near)
 
     def in_used_lanes(self, value: Number, otherwise: Number) -> Number:
         mask = _both(self.lanes.mask, self._used())

@@ -6,6 +6,7 @@ almost no optimisation passes, which is most of what keeps compilation short.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,11 @@ class _Scope:
     floor: int  # nothing moves out past this depth, which is that of the innermost branch
     lines: list[str] = field(default_factory=list)
     known: dict[str, Value] = field(default_factory=dict)
+
+
+@functools.lru_cache(maxsize=512)
+def _vector_literal(type: Type, *numbers: Any) -> str:
+    return f"<{', '.join(f'{type} {type.literal(number)}' for number in numbers)}>"
 
 
 class Function:
@@ -49,8 +55,7 @@ class Function:
     def vector(self, type: Type, numbers: Sequence[Any]) -> Value:
         if len(numbers) == 1:
             return self.constant(type, numbers[0])
-        lanes = ", ".join([f"{type} {type.literal(number)}" for number in numbers])
-        return Value(self, type.times(len(numbers)), f"<{lanes}>")
+        return Value(self, type.times(len(numbers)), _vector_literal(type, *numbers))
 
     def as_value(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.constant(I64, number)

@@ -83,11 +83,11 @@ class Pointer:
             operation = "store" if address.lanes == 1 else "scatter"
             function.emit(self._masked(operation, value.type, value, address, self._mask(mask, value.lanes)))
 
-    def prefetch(self) -> None:
-        """Ask for the cache line. Any address will do, even an invalid one."""
+    def prefetch(self, near: bool = False) -> None:
+        """Ask for a line in the second-level cache, or if `near` in the first. Any address will do."""
         function = self.address.function
-        read, second_level, data = (function.constant(I32, number) for number in (0, 2, 1))
-        function.call("llvm.prefetch.p0", self.address, read, second_level, data)
+        read, level, data = (function.constant(I32, number) for number in (0, 3 if near else 2, 1))
+        function.call("llvm.prefetch.p0", self.address, read, level, data)
 
     def atomic_load(self) -> Value:
         text = f"load atomic {self.element}, {self.address} seq_cst, {self._align}"

@@ -85,7 +85,7 @@ def _fit_pieces(quotient: Exact, width: float, pieces: int, degree: int) -> list
 
 
 def odd_in_pieces(quotient: Exact, x: Value, high: float, pieces: int, degree: int) -> Value:
-    """x * quotient(x**2) for a float32 x in [0, high], from tables of coefficients that fill a register each."""
+    """x * quotient(x**2) for a float32 x in [0, high], from tables of coefficients in registers."""
     width, magic = float(np.float32(high / (pieces - 1))), 1.5 * 2**23
     shifted = multiply_add(x, 1 / width, magic)
     tables = zip(*_fit_pieces(quotient, width, pieces, degree))

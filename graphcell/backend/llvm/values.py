@@ -140,13 +140,16 @@ class Value:
     # ---------------------------------------------------------------- lanes
 
     def splat(self, lanes: int) -> Value:
-        if self.lanes == lanes:
+        if self.type.lanes == lanes:
             return self
         assert self.lanes == 1, f"cannot make {lanes} lanes of {self.type}"
         if self.number is not None:
             return self.function.constant(self.type.times(lanes), self.number)
-        empty = Value(self.function, self.type.times(lanes), "poison")
-        return empty.with_lane(0, self).shuffle([0] * lanes)
+        function, type = self.function, self.type.times(lanes)
+        first = function.pure(type, f"insertelement {type} poison, {self}, i64 0", self)
+        return function.pure(
+            type, f"shufflevector {first}, {type} poison, {I32.times(lanes)} zeroinitializer", first
+        )
 
     def lane(self, position: Value | int) -> Value:
         if self.lanes == 1:
@@ -176,6 +179,9 @@ class Value:
 
 def alike(*operands: Any) -> list[Value]:
     """The operands with one type and one number of lanes. At least one of them is a `Value`."""
+    first, last = operands[0], operands[-1]
+    if len(operands) == 2 and type(first) is Value and type(last) is Value and first.type == last.type:
+        return [first, last]
     model = next(operand for operand in operands if isinstance(operand, Value))
     values = [model.like(operand) for operand in operands]
     lanes = max([value.type.lanes for value in values])

@@ -13,7 +13,7 @@ _LEAST_REFINED = 2.0**-78  # below it, the error of a square root's square is su
 
 
 def register_lanes(x: Value) -> int:
-    """The lanes of a register, if `x` is float32 and fills whole registers of AVX2 or AVX-512. Otherwise 0."""
+    """The lanes of a register, if `x` is float32 and fills registers of AVX2 or AVX-512. Otherwise 0."""
     features = x.function.features
     lanes = 16 if "avx512f" in features else 8 if "avx2" in features else 0
     return lanes if x.type.scalar == F32 and x.lanes >= lanes else 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,7 +86,7 @@ def indices_of(expr: Expr) -> list[Index]:
 
 
 def lookups_in(index: Index) -> list[Expr]:
-    return [atom.value for atom in index.atoms() if isinstance(atom, Lookup)]
+    return [atom.value for atom in index.atoms() if type(atom) is Lookup]
 
 
 def _operands(expr: Expr) -> Iterable[Expr]:
@@ -96,12 +96,12 @@ def _operands(expr: Expr) -> Iterable[Expr]:
     return [*looked_up, expr.inside, expr.outside] if isinstance(expr, Guard) else looked_up
 
 
-def walk(roots: Iterable[Expr]) -> list[Expr]:
-    """Each expression under the roots once, after its operands."""
+def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
+    """Each expression under the roots once, after its operands. Those that are `known` end the search."""
     found: dict[Expr, None] = {}
 
     def visit(expr: Expr) -> None:
-        if expr not in found:
+        if expr not in found and expr not in known:
             for operand in _operands(expr):
                 visit(operand)
             found[expr] = None

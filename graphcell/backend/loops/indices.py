@@ -63,26 +63,38 @@ Atom = Axis | Digit | Lookup
 class Index:
     """Immutable. Its value is always in [low, high]."""
 
-    __slots__ = ("_hash", "high", "low", "offset", "terms")
+    __slots__ = ("_terms_hash", "high", "low", "offset", "terms")
 
     def __init__(self, terms: Mapping[Atom, int], offset: int = 0) -> None:
         self.terms, self.offset = terms, offset
         self.low = self.high = offset
         for atom, factor in terms.items():
-            low, high = atom.bounds if factor > 0 else atom.bounds[::-1]
-            self.low += factor * low
-            self.high += factor * high
-        self._hash = hash((frozenset(terms.items()), offset))
+            low, high = atom.bounds
+            self.low += factor * (low if factor > 0 else high)
+            self.high += factor * (high if factor > 0 else low)
+        self._terms_hash = hash(frozenset(terms.items()))
 
     def __hash__(self) -> int:
-        return self._hash
+        return self._terms_hash + self.offset
+
+    def _shifted(self, distance: int) -> Index:
+        moved = Index.__new__(Index)
+        moved.terms, moved._terms_hash = self.terms, self._terms_hash
+        moved.offset, moved.low, moved.high = (
+            self.offset + distance,
+            self.low + distance,
+            self.high + distance,
+        )
+        return moved
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Index) and self.offset == other.offset and self.terms == other.terms
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
-            return Index(self.terms, self.offset + other) if other else self
+            return self._shifted(other) if other else self
+        if not other.terms:
+            return self + other.offset
         return combine([(self, 1), (other, 1)])
 
     def __sub__(self, other: Index | int) -> Index:
@@ -164,9 +176,8 @@ class Index:
         return self.terms.get(axis, 0)
 
     def substitute(self, bindings: Mapping[Axis, Index]) -> Index:
-        return combine(
-            [(_substituted(atom, bindings), factor) for atom, factor in self.terms.items()], self.offset
-        )
+        parts = [(_substituted(atom, bindings), factor) for atom, factor in self.terms.items()]
+        return combine(parts, self.offset)
 
 
 ZERO = Index({})

@@ -66,14 +66,13 @@ class _Lister:
         self.lines.append(f"    {self.element(store)} {how} {value}")
 
     def value(self, root: Expr) -> str:
-        for expr in walk([root]):
-            if expr not in self.names:
-                text = self.definition(expr)
-                if isinstance(expr, Constant):
-                    self.names[expr] = text
-                else:
-                    self.names[expr] = f"%{len(self.lines)}"
-                    self.lines.append(f"    {self.names[expr]} = {text}")
+        for expr in walk([root], known=self.names):
+            text = self.definition(expr)
+            if isinstance(expr, Constant):
+                self.names[expr] = text
+            else:
+                self.names[expr] = f"%{len(self.lines)}"
+                self.lines.append(f"    {self.names[expr]} = {text}")
         return self.names[root]
 
     def definition(self, expr: Expr) -> str:

@@ -250,6 +250,16 @@ def storage_order(x: Formula) -> list[int]:
     return best
 
 
+def is_stored_in(x: Formula, order: Ints) -> bool:
+    """Whether `x` is a view of memory in which its axes lie in `order`, perhaps with gaps between its rows."""
+    axes = [Axis(f"axis{k}", dim) for k, dim in enumerate(x.shape)]
+    element = x[tuple(axis.position for axis in axes)]
+    if not isinstance(element, Load) or not all(isinstance(atom, Axis) for atom in element.index.terms):
+        return False
+    strides = [element.index.stride(axes[k]) or 0 for k in order if x.shape[k] > 1]
+    return strides[-1:] == [1] and strides == sorted(strides, reverse=True)
+
+
 def _smallest_step(index: Index, axis: Axis) -> int:
     steps = [
         abs(factor)

@@ -58,6 +58,8 @@ def laid_out(block: Block, x: Formula, corner: Ints, size: Ints, layout: Layout,
     """`x` stored at `corner` in an image of `size` that is otherwise zero, with `spare` unused channels."""
     x = formulas.cast(x, dtypes.accumulator(x.dtype))
     shape = (layout.batch, x.shape[1], *size)
+    if shape == x.shape and not any(corner) and formulas.is_stored_in(x, layout.order):
+        return x
     margins = [
         margin for start, old, new in zip(corner, x.shape[2:], size) for margin in (start, new - old - start)
     ]
