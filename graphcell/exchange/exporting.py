@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,10 @@ from graphcell.ir.origin import UNKNOWN, Origin
 from graphcell.ir.simplify import simplify
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
+from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.parameter_slices import whole_parameters
 from graphcell.transforms.trees import children, map_tensors
-
-__all__ = ["ExportError", "export"]
 
 
 def export(
@@ -37,8 +37,8 @@ def export(
 ) -> None:
     """Write `net(*inputs)` as an ONNX model, for inputs of these shapes and dtypes. Nothing runs or changes.
 
-    ".onnx" is added to a `file_name` that lacks it. The file is replaced all at once. What ONNX cannot express
-    raises `graphcell.exchange.ExportError`, which names the line.
+    ".onnx" is added to a `file_name` that lacks it. The file is replaced all at once. What ONNX cannot
+    express raises `graphcell.exchange.ExportError`, which names the line.
     """
     arguments.function("export", "net", net)
     arguments.choice("export", "file_format", file_format, ("ONNX",))
@@ -65,10 +65,10 @@ def _own_tensors(input: Any) -> Any:
 
 def _translated(net: Callable[..., Any], inputs: Sequence[Any]) -> Writer:
     found, output_names = _captured(net, inputs)
-    writer = Writer()
+    writer, parameters = Writer(), _parameter_names(net, len(inputs))
     given = {
         id(tensor): writer.term(name, tensor.dtype, tensor.shape)
-        for parameter, input in zip(_parameter_names(net, len(inputs)), inputs)
+        for parameter, input in zip(parameters, inputs)
         for name, tensor in _leaves(input, parameter)
         if isinstance(tensor, Tensor)
     }
@@ -78,8 +78,13 @@ def _translated(net: Callable[..., Any], inputs: Sequence[Any]) -> Writer:
     paths = {id(tensor): path for path, tensor in net.parameters_and_names()} if isinstance(net, Cell) else {}
 
     def operand(input: Input) -> Term:
-        name = paths.get(id(input.tensor)) or _name_of(input)
-        return given.get(id(input.tensor)) or writer.initializer(name, input.read())
+        if id(input.tensor) in given:
+            return given[id(input.tensor)]
+        if input.argument and not isinstance(input.tensor, Parameter):  # inside an object of the user's
+            name = re.sub(r"^args\[(\d+)\]", lambda found: parameters[int(found[1])], input.label)
+            writer.body.inputs.append(writer.term(name, input.var.dtype, input.var.shape))
+            return writer.body.inputs[-1]
+        return writer.initializer(paths.get(id(input.tensor)) or _name_of(input), input.read())
 
     for term, output in zip(translate(writer, graph, [*map(operand, found.inputs)]), outputs):
         writer.give(term, output)

@@ -124,6 +124,31 @@ def test_inputs_and_outputs_are_named_after_the_code(tmp_path):
     np.testing.assert_array_equal(x.asnumpy(), floats(2))
 
 
+def test_a_tensor_inside_an_argument_is_an_input_and_not_a_weight(tmp_path):
+    class Batch:
+        def __init__(self, x):
+            self.x = x
+
+    exported = Exported(tmp_path, lambda batch: batch.x + 1, Batch(Tensor(floats(2))))
+    assert [input.name for input in exported.graph.input] == ["batch.x"]
+    assert exported(np.float32([1, 2]))[0].tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda: nn.LSTM(3, 4, bidirectional=True), (40, 2, 3)),
+        (lambda: nn.TransformerEncoderLayer(4, 2, 8), (5, 2, 4)),
+        (lambda: nn.Conv2dTranspose(4, 6, 3, stride=2, group=2), (1, 4, 3, 5)),
+        (lambda: nn.GroupNorm(2, 4), (2, 4, 3, 3)),
+        (lambda: nn.Dense(3, 2).to_float(gc.float16), (2, 3)),
+    ],
+    ids=["lstm", "transformer", "transposed", "group_norm", "mixed_precision"],
+)
+def test_layers(build, shape, tmp_path):
+    Exported(tmp_path, shaken(build()), floats(*shape)).check(floats(*shape), tolerance=2e-3)
+
+
 @pytest.mark.parametrize("dtype", [gc.float16, gc.bfloat16, gc.float64])
 def test_other_float_types(dtype, tmp_path):
     def attention(x):

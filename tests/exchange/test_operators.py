@@ -11,9 +11,11 @@ from graphcell.exchange import ExportError
 from graphcell.exchange.onnx import files
 from graphcell.exchange.onnx.translation import translate
 from graphcell.exchange.onnx.writer import Writer
+from graphcell.frontend.capture import capture
 from graphcell.ir.graph import replay, trace
 from graphcell.ir.primitive import PRIMITIVES, contents
 from graphcell.ir.primitives import indexing
+from graphcell.ir.simplify import simplify
 from graphcell.ir.values import Array
 from tests.exchange.runtime import Exported, assert_same, session_of
 from tests.tensor.operator_table import ROWS
@@ -21,11 +23,10 @@ from tests.tensor.operator_table import ROWS
 ROWS_PER_FILE = 25
 
 
-def is_complex(row):
-    return any(array.dtype.kind == "c" for array in [*row.arrays(), *row.expected(row.arrays())])
-
-
-REAL_ROWS = [row for row in ROWS if not is_complex(row)]
+def is_real(row):
+    graph = simplify(capture(row.function(), [Tensor(array) for array in row.arrays()]).graph)
+    values = [*map(Array, row.arrays()), *[var for node in graph.walk() for var in node.outputs]]
+    return not any(value.dtype.kind == "complex" for value in values)
 
 
 def check_together(folder, rows, function_of, expected_of, tolerance):
@@ -44,9 +45,9 @@ def check_together(folder, rows, function_of, expected_of, tolerance):
         assert_same(found, expected_of(row), tolerance, row.name)
 
 
-@pytest.mark.parametrize("start", range(0, len(REAL_ROWS), ROWS_PER_FILE))
+@pytest.mark.parametrize("start", range(0, len(ROWS), ROWS_PER_FILE))
 def test_operators_match_their_references(start, tmp_path):
-    rows = REAL_ROWS[start : start + ROWS_PER_FILE]
+    rows = list(filter(is_real, ROWS[start : start + ROWS_PER_FILE]))
     check_together(tmp_path, rows, lambda row: row.function(), lambda row: row.expected(row.arrays()), 2e-5)
 
 
@@ -60,7 +61,7 @@ def test_gradients_of_convolution_pooling_and_indexing_match_eager_ones(tmp_path
         return [tensor.asnumpy() for tensor in (found if isinstance(found, tuple) else [found])]
 
     kinds = ("Conv2D", "MaxPool-", "AvgPool-", "Gather-", "StridedSlice", "LayerNorm", "ReduceProd")
-    rows = [row for row in REAL_ROWS if row.name.startswith(kinds) and row.differentiable]
+    rows = [row for row in ROWS if row.name.startswith(kinds) and row.differentiable]
     rows = [row for row in rows if row.arrays()[0].dtype == np.float32]
     assert len(rows) > len(kinds)
     before = gc.get_context("mode")

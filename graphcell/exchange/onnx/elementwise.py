@@ -17,9 +17,9 @@ from graphcell.ir.primitives.random import threefry
 
 _SAME = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "pow": "Pow", "maximum": "Max", "minimum": "Min", "neg": "Neg",
-    "abs": "Abs", "sign": "Sign", "floor": "Floor", "round": "Round", "sqrt": "Sqrt", "exp": "Exp", "log": "Log",
-    "sin": "Sin", "cos": "Cos", "tanh": "Tanh", "sigmoid": "Sigmoid", "eq": "Equal", "lt": "Less",
-    "le": "LessOrEqual",
+    "abs": "Abs", "sign": "Sign", "floor": "Floor", "round": "Round", "sqrt": "Sqrt", "exp": "Exp",
+    "log": "Log", "sin": "Sin", "cos": "Cos", "tanh": "Tanh", "sigmoid": "Sigmoid", "eq": "Equal",
+    "lt": "Less", "le": "LessOrEqual",
 }  # fmt: skip
 
 

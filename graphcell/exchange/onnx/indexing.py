@@ -1,7 +1,7 @@
 """Rules for reading and writing at positions.
 
-In the IR a position outside the tensor reads zero and writes nothing, and in ONNX it is an error. So unless it
-is known to be inside, it is sent to a spare row of zeros.
+In the IR a position outside the tensor reads zero and writes nothing, and in ONNX it is an error. So unless
+it is known to be inside, it is sent to a spare row of zeros.
 """
 
 from __future__ import annotations

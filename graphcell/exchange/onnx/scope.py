@@ -27,7 +27,7 @@ def refusal(reason: str, origin: Origin) -> ExportError:
 
 @dataclass(frozen=True)
 class Along:
-    """In a pattern: a value that repeats something smaller, which `pattern` describes, over all other axes."""
+    """In a pattern: a value that lies along `axes`, fits `pattern`, and is repeated over the other axes."""
 
     axes: Callable[[int], Sequence[int]]  # from the number of dimensions
     pattern: Any
@@ -106,5 +106,5 @@ class Scope:
         return source if small.shape == kept and source.shape == tuple(var.shape[i] for i in axes) else None
 
 
-# (scope, node, **parameters) -> the term of its result, or a list of them. None leaves it to the decomposition.
+# (scope, node, **parameters) -> its result's term, or a list of them. None leaves it to the decomposition.
 Rule = Callable[..., Any]
