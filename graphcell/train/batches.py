@@ -22,7 +22,7 @@ def as_tensors(batch: Any) -> Any:
     if isinstance(batch, Tensor):
         return batch
     if type(batch) in (tuple, list):
-        return type(batch)(map(as_tensors, batch))
+        return type(batch)([item if type(item) is Tensor else as_tensors(item) for item in batch])
     if type(batch) is np.ndarray and batch.dtype in _PLAIN_DTYPES:  # Tensor(batch), without its checks
         return Tensor._wrap(Array(aligned_copy(batch)))
     if hasattr(type(batch), "__array__"):
@@ -41,6 +41,8 @@ def as_tensors(batch: Any) -> Any:
 
 def sample_count(batch: Any) -> int:
     """The length of the first tensor that has one. A batch without any counts as one sample."""
+    if type(batch) in (tuple, list) and batch and type(batch[0]) is Tensor and (shape := batch[0].shape):
+        return shape[0] or 1  # the usual case, which is worth a few microseconds
     return _first_length(batch) or 1
 
 
@@ -48,7 +50,7 @@ def _first_length(batch: Any) -> int:
     if isinstance(batch, Tensor):
         shape = batch.shape
         return shape[0] if shape else 0
-    for child in batch if type(batch) in (tuple, list) else children(batch):
+    for child in children(batch):
         if length := _first_length(child):
             return length
     return 0

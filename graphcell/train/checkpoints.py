@@ -7,7 +7,6 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphcell.train import checkpoint_file, weights
@@ -120,12 +119,8 @@ def _located(trainer: Trainer, given: Any, may_be_missing: bool) -> str | None:
         return None if given is None else os.fsdecode(given)
     files = [path for callback in trainer.checkpoint_callbacks for path in callback._resumable(trainer)]
     if files:
-        return str(max(files, key=_recency))
+        return str(max(files, key=lambda path: path.stat().st_mtime_ns))
     if not may_be_missing:
         raise FileNotFoundError("ckpt_path='last' finds no checkpoint.")
     warnings.warn("ckpt_path='last' finds no checkpoint, so training starts afresh.", stacklevel=2)
     return None
-
-
-def _recency(path: Path) -> tuple[int, bool]:
-    return path.stat().st_mtime_ns, path.stem == "last"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -47,7 +46,7 @@ class FitLoop:
         self._resumed: Mapping[str, Any] | None = None  # this rank's saved state, until the first epoch
         self._outputs: list[Any] | None = None  # of this epoch's steps, if a hook wants them
         self._has_row = False  # of step values, in this epoch
-        self._deadline = math.inf if run.trainer._seconds is None else time.monotonic() + run.trainer._seconds
+        self._deadline = None if run.trainer._seconds is None else time.monotonic() + run.trainer._seconds
 
     @functools.cached_property
     def feed(self) -> Feed:
@@ -140,7 +139,7 @@ class FitLoop:
         if 0 <= trainer.max_steps <= progress.updates:
             return True
         return (
-            (trainer.should_stop or time.monotonic() > self._deadline)
+            (trainer.should_stop or (self._deadline is not None and time.monotonic() > self._deadline))
             and progress.epoch >= (trainer.min_epochs or 0)
             and progress.updates >= (trainer.min_steps or 0)
         )
@@ -267,7 +266,7 @@ class FitLoop:
 
     def _step(self, batch: Any, size: int, total: int, hooks: _BatchHooks) -> None:
         run, progress, optimization = self._run, self._progress, self.optimization
-        index, output = progress.batches_in_epoch, None
+        index, output, metrics = progress.batches_in_epoch, None, self._trainer._metrics
         update = progress.batches_since_update + 1 >= optimization.window or index + 1 == self.feed.count
         if size:
             output = optimization.learn(batch, index, size / total, update)
@@ -279,7 +278,8 @@ class FitLoop:
         progress.batches_in_epoch += 1
         progress.batches_since_update += 1
         self._recorder.samples += size
-        self._take_logged(size)
+        if run.entries:
+            metrics.defer(self._recorder, size, progress.batches_in_all)
         if update:
             self._count_update(on_plateau=False)
         if size:
@@ -289,7 +289,8 @@ class FitLoop:
                 hooks.end(_as_dict(output), batch, index)
             if hooks.any_end:
                 hooks.any_end()
-            self._take_logged(size)
+            if run.entries:
+                metrics.defer(self._recorder, size, progress.batches_in_all)
         if update and progress.updates % self._trainer.log_every_n_steps == 0:
             self._write_step()
         elif run.ranks.size > 1 or not index:  # a wrong entry is reported at once
@@ -298,10 +299,6 @@ class FitLoop:
             optimization.step_schedulers("step", progress.updates, on_plateau=True)
         if hooks.monitors:
             hooks.monitors(output, batch, index)
-
-    def _take_logged(self, size: int) -> None:
-        if self._run.entries:
-            self._trainer._metrics.defer(self._recorder, size, self._progress.batches_in_all)
 
     def _step_values(self) -> Tallies:
         """Of the latest step, reduced over the ranks."""

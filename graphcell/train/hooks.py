@@ -85,6 +85,9 @@ class Listeners:
             if (hook := overridden(owner, name)) is not None
         ]
 
+        if len(found) == 1 and not found[0][2]:
+            return functools.partial(found[0][0], *found[0][1])
+
         def call(*args: Any) -> Any:
             for hook, first, last in found:
                 result = hook(*first, *args, *last)

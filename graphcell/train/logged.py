@@ -80,11 +80,15 @@ class Metrics:
 
     def settle(self) -> None:
         backlog, self._backlog = self._backlog, []
+        latest: dict[str, tuple[Tally, int]] = {}
         for recorder, entries, size, now in backlog:
             if recorder.step_at != now:
                 recorder.step, recorder.step_at = {}, now
             recorder.add_batch(entries, size)
-            self.update(recorder.step, now)
+            for name, tally in recorder.step.items():
+                latest[name] = tally, now
+        for name, (tally, now) in latest.items():
+            self.update({name: tally}, now)
 
     def update(self, tallies: Tallies, now: int) -> None:
         for_callbacks, logged_at = self.table("callbacks"), self._tables["logged_at"]
@@ -186,8 +190,8 @@ def _number(name: Any, value: Any) -> float:
     if not isinstance(name, str):
         raise TypeError(f"self.log takes a name first, not {type(name).__name__}. For a dict, use log_dict.")
     if isinstance(value, Tensor):
-        if value.size == 1:
-            return float(value)
+        if (contents := value._contents(differentiable=False)).size == 1:
+            return float(contents.item())
     elif hasattr(value, "__float__") and np.size(value) == 1:
         return float(np.asarray(value).item())
     given = f"the shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"

@@ -100,7 +100,7 @@ class Optimization:
         """`part` is this rank's fraction of the step's samples. Gives what `training_step` returned."""
         if not self._steps:
             return self._forward(batch, batch_idx)
-        step = self._step_in_turn()
+        step = self._step_in_turn() if self._ends_of_turns else self._steps[0]
         share = part / self.window if self._sums else None if self.window == 1 else 1 / self.window
         outputs = step(batch, batch_idx, share, update)
         if self.window > 1:

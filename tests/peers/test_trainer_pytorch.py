@@ -11,11 +11,12 @@ from tests.train.conftest import eager  # noqa: F401
 from tests.train.noisy import ending
 from tests.train.regression import Regression, assert_weight, batches, descended, samples, trainer_in
 
-torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.peers
 
 
 def loader_of(count, **options):
+    import torch  # not at the top: these tests are collected where it is not installed
+
     rows = torch.utils.data.TensorDataset(*map(torch.from_numpy, samples(count)))
     return torch.utils.data.DataLoader(rows, **options)
 
@@ -30,6 +31,8 @@ def test_two_ranks_share_a_data_loader(tmp_path):
     "options", [{"batch_size": 2}, {"batch_size": None}, {"batch_sampler": [[0, 5], [1], [2, 3, 4], [6]]}]
 )
 def test_shares_hold_each_sample_once(options):
+    import torch
+
     loader = loader_of(7, **options)
     shares = [share_of(loader, rank, 3, keep_batches=False) for rank in range(3)]
     labels = np.concatenate([np.atleast_1d(y) for share in shares for _, y in share])
@@ -42,6 +45,8 @@ def test_shares_hold_each_sample_once(options):
 @pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize("has_own_generator", [False, True])
 def test_a_shuffled_data_loader_resumes_bit_for_bit(tmp_path, has_own_generator):
+    import torch
+
     def loader():
         torch.manual_seed(0)
         generator = torch.Generator().manual_seed(1) if has_own_generator else None
@@ -67,6 +72,8 @@ def test_a_shuffled_data_loader_resumes_bit_for_bit(tmp_path, has_own_generator)
     ],
 )
 def test_schedulers_give_pytorchs_rates(name, arguments):
+    import torch
+
     ours, theirs = nn.SGD([gc.Parameter(gc.Tensor(1.0))], 0.1), torch.optim.SGD([torch.zeros(1)], 0.1)
     pair = (
         getattr(lr_scheduler, name)(ours, *arguments),

@@ -34,6 +34,8 @@ def test_a_step_is_one_graph_that_is_compiled_once(tmp_path, strict):
             loss = self.loss(batch) * self.hparams.gain
             self.log_dict({"loss": loss, "index": batch_idx, "late": loss * batch_idx}, prog_bar=True)
             self.log("first", self.weight[0])
+            self.log("number", loss.item())
+            self.log("rate", self.optimizers().param_groups[0]["lr"])
             return {"loss": loss, "other": 1}
 
     model, data, recording = Logging(), batches(24), Recording()
@@ -45,7 +47,7 @@ def test_a_step_is_one_graph_that_is_compiled_once(tmp_path, strict):
     assert_weight(model, descended(data * 2))
     before = descended((data * 2)[:-1])
     loss = loss_of(before, *data[-1])
-    expected = {"loss": loss, "index": 5, "late": 5 * loss, "first": before[0]}
+    expected = {"loss": loss, "number": loss, "rate": RATE, "index": 5, "late": 5 * loss, "first": before[0]}
     assert trainer.callback_metrics == pytest.approx(expected, rel=1e-3)
 
 

@@ -197,8 +197,7 @@ class ModelCheckpoint(Monitor):
         folders = [Path(self.dirpath or trainer.log_dir)]
         if not self._has_own_folder and isinstance(logger := trainer.logger, CSVLogger):
             folders += Path(logger.save_dir, logger.name).glob("version_*/checkpoints")
-        files = [path for folder in folders for path in folder.glob("*.ckpt")]
-        files = [path for path in files if path.name == _LAST] or files
+        files = [path for folder in folders for path in [*folder.glob(_LAST)] or folder.glob("*.ckpt")]
         return [] if self.save_weights_only or self._series else files
 
     # ---------------------------------------------------------------- MindSpore's form

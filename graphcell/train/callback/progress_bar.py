@@ -11,7 +11,7 @@ from typing import Any
 from graphcell.nn import arguments
 from graphcell.train.callback.base import Callback
 
-_SECONDS_BETWEEN_DRAWS = 0.1
+_SECONDS_BETWEEN_DRAWS = 0.5
 
 
 @functools.cache
@@ -27,7 +27,7 @@ def _bar_class() -> Any:
 class ProgressBar(Callback):
     """tqdm's bar on rank 0, with the loss and the metrics logged with `prog_bar=True`.
 
-    It is drawn every `refresh_rate` batches, and at most ten times a second.
+    It is drawn every `refresh_rate` batches, and at most twice a second.
     """
 
     def __init__(self, refresh_rate: int = 1) -> None:
