@@ -1,4 +1,4 @@
-"""Say what a photo shows, with a pretrained ResNet. Needs the extras `models` and `data`."""
+"""Say what a photo shows, with a pretrained ResNet. Needs the extra `models`."""
 
 import argparse
 

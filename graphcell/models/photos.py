@@ -32,7 +32,7 @@ def prepared(
 
 
 def _upright_rgb(image: Any) -> Any:
-    images = require("PIL.Image", "data")
+    images = require("PIL.Image", "models")
     if isinstance(image, str | os.PathLike):
         with images.open(image) as opened:
             return _upright_rgb(opened)
@@ -44,7 +44,7 @@ def _upright_rgb(image: Any) -> Any:
                 f"not {array.dtype}{list(array.shape)}."
             )
         image = images.fromarray(array)
-    image = require("PIL.ImageOps", "data").exif_transpose(image)
+    image = require("PIL.ImageOps", "models").exif_transpose(image)
     if image.mode.startswith("I;16"):  # `convert` would clip it to white
         image = images.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image.convert("RGB")
