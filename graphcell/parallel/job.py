@@ -5,9 +5,11 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
+import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,6 +25,7 @@ from graphcell.ir.values import Array, NDArray
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _MEMBER = "GRAPHCELL_JOB_MEMBER"  # its process id: a child inherits the variables above, but is no rank
 _SECONDS_FOR_OUTPUT = 0.3  # to reach the terminal, before an abort cuts it off
+_SECONDS_TO_JOIN = 4.0
 _SECONDS_FOR_PEERS = 2.0  # to raise an error that has the user's line
 
 
@@ -99,14 +102,16 @@ _joined: list[Job] = []
 def current_job() -> Job:
     """The job of this process. Under `mpiexec` or `srun`, the first call waits for all ranks to join."""
     if not _joined:
-        size = announced_size(os.environ)
-        is_member = size > 1 and os.environ.get(_MEMBER, str(os.getpid())) == str(os.getpid())
-        _joined.append(_join(size) if is_member else Job())
+        size = _announced_size()
+        _joined.append(_join(size) if size > 1 else Job())
     return _joined[0]
 
 
-def announced_size(environment: Mapping[str, str]) -> int:
-    return next((int(environment[name]) for name in _SIZE_VARIABLES if name in environment), 1)
+def _announced_size() -> int:
+    if os.environ.get(_MEMBER, str(os.getpid())) != str(os.getpid()):
+        return 1
+    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    return next((int(size) for size in sizes if size.isdecimal()), 1)
 
 
 def without_job(environment: Mapping[str, str]) -> dict[str, str]:
@@ -126,7 +131,6 @@ def _join(size: int) -> Job:
             f"mpi4py loads ({mpi.get_vendor()[0]}), or give srun an --mpi option that suits it, such as pmi2."
         )
     os.environ[_MEMBER] = str(os.getpid())
-    _abort_on_error(mpi)
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
     here = world.Split_type(mpi.COMM_TYPE_SHARED)
     neighbours = dict(here.allgather((world.rank, cores)))
@@ -179,16 +183,37 @@ def _forget() -> None:
 # ---------------------------------------------------------------- the end of a job
 
 
-def _abort_on_error(mpi: Any) -> None:
-    """Otherwise a rank that raises would wait in `MPI_Finalize`, and the others would wait for it."""
+def _abort_on_error() -> None:
+    """Otherwise a rank that raises would exit or wait in `MPI_Finalize`, while others wait for it."""
     previous, pid = sys.excepthook, os.getpid()
 
     def hook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
         previous(kind, error, traceback)
-        if os.getpid() == pid and not mpi.Is_finalized():
+        if os.getpid() != pid:
+            return
+        if not _joined:
+            _join_or_die()
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi is not None and not mpi.Is_finalized():
             _abort(mpi, f"Rank {mpi.COMM_WORLD.rank} raised {kind.__name__}, which ends the job.")
 
     sys.excepthook = hook
+
+
+def _join_or_die() -> None:
+    """Only a member can abort a job. If the others are slow to join, a death by signal ends it too."""
+    from graphcell.backend.mpi import unlink_shared_memory
+
+    sys.stdout.flush()
+    pid = os.getpid()
+    if os.fork() == 0:  # not a thread, because `MPI_Init` keeps the GIL
+        time.sleep(_SECONDS_TO_JOIN)
+        if os.getppid() == pid:
+            unlink_shared_memory(pid)
+            os.kill(pid, signal.SIGKILL)
+        os._exit(0)
+    with suppress(ImportError, RuntimeError):
+        current_job()
 
 
 def _abort(mpi: Any, reason: str) -> NoReturn:
@@ -207,3 +232,7 @@ def _leave(job: Job, mpi: Any, pid: int) -> None:
         except RuntimeError as error:
             time.sleep(_SECONDS_FOR_PEERS)
             _abort(mpi, str(error))
+
+
+if _announced_size() > 1:
+    _abort_on_error()

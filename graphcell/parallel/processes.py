@@ -153,13 +153,14 @@ def serve(work: Callable[[bytes], bytes], report: Callable[[BaseException], byte
             os.dup2(file.fileno(), descriptor)
         getattr(sys, name).reconfigure(encoding="utf-8", line_buffering=True, write_through=False)
     try:
-        name, message = f"{rank}.answer", work((folder / "task").read_bytes())
+        kind, message = "answer", work((folder / "task").read_bytes())
     except BaseException as error:
-        name, message = f"{rank}.failed", report(error)
-    for name_of_stream in _STREAMS:
-        getattr(sys, f"__{name_of_stream}__").flush()
-    _publish(folder / name, message)
-    while name.endswith("failed"):  # leaving would make other ranks fail, and hide the cause
+        kind, message = "failed", report(error)
+    for name in _STREAMS:
+        with suppress(ValueError):  # the rank has closed it
+            getattr(sys, f"__{name}__").flush()
+    _publish(folder / f"{rank}.{kind}", message)
+    while kind == "failed":  # leaving would make other ranks fail, and hide the cause
         signal.pause()
 
 

@@ -228,6 +228,16 @@ def test_a_rank_that_fails_under_mpiexec_ends_the_job(traces, ending, expected):
     assert output.count("sum 3") == 2 and expected in output, output
 
 
+@pytest.mark.parametrize("other", ["gc.parallel.current_job()", "time.sleep(99)"])
+def test_a_rank_that_raises_before_it_has_joined_ends_the_job(traces, other):
+    failing = "assert os.environ['PMI_RANK'] == '1', open('ending', 'w')"
+    code = f"import os, time, graphcell as gc\n{failing}\n{other}"
+    job = start(_mpiexec(), "-n", "2", sys.executable, "-c", code)
+    assert holds_within(120, Path("ending").exists)
+    assert "AssertionError" in job.communicate(timeout=10)[0] and job.returncode != 0
+    assert holds_within(10, lambda: not traces.processes())
+
+
 def test_a_notebooks_cells_compile_in_the_ranks():
     cells = [
         "import graphcell as gc",

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import graphcell as gc
-from graphcell import context, nn
+from graphcell import context, nn, ops
 from graphcell.ir.primitives.messages import connected
 from graphcell.parallel import current_job, launch, local_slice, plan
 from graphcell.parallel._cost_model_context import reset_cost_model_context, set_cost_model_context
@@ -28,7 +28,7 @@ def fresh(make=MLP):
     """Only rank 0 starts from the weights of the single process."""
     gc.set_seed(current_job().rank)
     net = make()
-    net.init_parameters_data()
+    net.trainable_params()[0].init_data()  # the others are still to be filled
     return net
 
 
@@ -162,6 +162,39 @@ def sharded_with_fallback():
     return train(net, training_step(net, momentum).set_auto_parallel(), share(X), share(LABELS))
 
 
+class Twice(ops.PrimitiveWithInfer):
+    def infer_shape(self, x):
+        return x
+
+    def infer_dtype(self, x):
+        return x
+
+    def __call__(self, x):
+        return gc.Tensor(x.asnumpy() * 2)
+
+
+class Accumulate(nn.Cell):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.total = function, gc.Tensor(np.zeros(X.shape, np.float32))
+
+    def construct(self, x):
+        self.total[:] = self.total + self.function(x)
+        return self.total * 1
+
+
+def accumulated():
+    """Through a native operator and a Python kernel, into a tensor whose memory NumPy shares."""
+    use(parallel_mode="semi_auto_parallel")
+    found = []
+    for operator in (ops.Neg(), Twice()):
+        net = Accumulate(operator.shard(((2, 1),))).set_auto_parallel()
+        view = net.total.asnumpy()
+        net(share(X).asnumpy())
+        found.append((net(share(X)).asnumpy(), view))
+    return found
+
+
 def on_gpu():
     os.environ["GRAPHCELL_CUDA_EMULATOR"] = "1"
     context.set_context(device_target="GPU")
@@ -186,7 +219,8 @@ RUNS[2] += [on_gpu, sharded_on_gpu]
 
 @functools.cache
 def launched(size):
-    return launch(lambda: {run.__name__: run() for run in RUNS[size]}, size)
+    runs = [accumulated] * (size == 2) + RUNS[size]
+    return launch(lambda: {run.__name__: run() for run in runs}, size)
 
 
 def results(run, size):
@@ -245,6 +279,12 @@ def test_sliced_parameters_can_be_saved_read_and_set_and_survive_a_failed_step(s
         np.testing.assert_allclose(found["unsharded call"], expected["unsharded call"], atol=1e-5)
         for part, whole in zip(found["after loading"], expected["after loading"]):
             np.testing.assert_allclose(part, whole, atol=1e-5)
+
+
+def test_split_results_and_writes_to_shared_memory_are_whole():
+    for found in results(accumulated, 2):
+        for arrays, factor in zip(found, (-2, 4)):
+            np.testing.assert_array_equal(arrays, [factor * X.asnumpy()] * 2)
 
 
 def test_data_parallel_is_a_plain_wrapper_on_one_process():
