@@ -68,17 +68,6 @@ def _machine(target: Target, number: int) -> Any:
     )
 
 
-@functools.cache
-def _passes() -> Any:
-    """Made once, because llvmlite never frees one."""
-    from llvmlite import binding
-
-    passes = binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    return passes
-
-
 class _Module:
     """Functions on their way through LLVM, in a context of their own."""
 
@@ -92,9 +81,6 @@ class _Module:
         self._module = binding.parse_assembly(module_text(functions), binding.create_context())
         self._module.triple, self._module.data_layout = target.triple, str(machine.target_data)
         self._module.verify()
-        _passes().run(
-            self._module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
-        )
 
     def emit(self, machine: Any) -> None:
         """Nearly all of LLVM's time. Modules that share no context and no machine may do this at once."""

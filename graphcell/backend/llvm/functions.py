@@ -1,14 +1,14 @@
 """Builds one LLVM function as text, from structured loops and branches.
 
-A pure instruction is emitted once, outside every loop that its operands do not depend on. So the code needs
-almost no optimisation passes, which is most of what keeps compilation short.
+A pure instruction is emitted once, outside every loop that its operands do not depend on, and variables
+become phis. So the code needs no optimisation passes, which is most of what keeps compilation short.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,8 +20,12 @@ from graphcell.backend.llvm.values import Value
 @dataclass
 class _Scope:
     floor: int  # nothing moves out past this depth, which is that of the innermost branch
+    repeats: bool = False
     lines: list[str] = field(default_factory=list)
     known: dict[str, Value] = field(default_factory=dict)
+    held: dict[Variable, str] = field(default_factory=dict)  # the name of each one's present value
+    carried: dict[Variable, str] = field(default_factory=dict)  # the name of its phi, if the scope repeats
+    changed: dict[Variable, str] = field(default_factory=dict)  # those of `held` that come from outside
 
 
 @functools.lru_cache(maxsize=512)
@@ -116,11 +120,45 @@ class Function:
         return f"b{next(self._numbers)}"
 
     @contextmanager
-    def _scope(self, is_branch: bool) -> Iterator[list[str]]:
-        scope = _Scope(len(self._scopes) if is_branch else self._scopes[-1].floor)
+    def _scope(self, is_branch: bool, repeats: bool = False) -> Iterator[_Scope]:
+        scope = _Scope(len(self._scopes) if is_branch else self._scopes[-1].floor, repeats)
         self._scopes.append(scope)
-        yield scope.lines
+        yield scope
         self._scopes.pop()
+
+    def _held(self, variable: Variable, depth: int) -> str:
+        assert depth >= 0, "a variable is used outside the loop or branch that made it"
+        scope = self._scopes[depth]
+        if variable not in scope.held:
+            scope.held[variable] = self._held(variable, depth - 1)
+            if scope.repeats:
+                scope.held[variable] = scope.carried[variable] = f"%v{next(self._numbers)}"
+        return scope.held[variable]
+
+    def _read(self, variable: Variable) -> str:
+        return self._held(variable, len(self._scopes) - 1)
+
+    def _assign(self, variable: Variable, name: str) -> None:
+        self._read(variable)  # so that each loop around this place carries it
+        self._scopes[-1].held[variable] = name
+        if variable.home is not self._scopes[-1]:
+            self._scopes[-1].changed[variable] = name
+
+    def _phis(self, loop: _Scope, entry: str, latch: str, last: Mapping[Variable, str]) -> list[str]:
+        """For the top of a loop that has just been closed."""
+        return [
+            f"{name} = phi {each.type} [{self._read(each)}, %{entry}], [{last.get(each, name)}, %{latch}]"
+            for each, name in loop.carried.items()
+        ]
+
+    def _join(self, changes: Mapping[str, Mapping[Variable, str]]) -> None:
+        """At the start of a block, given what has changed on the way from each block before it."""
+        for variable in {variable: None for changed in changes.values() for variable in changed}:
+            before = self._read(variable)
+            sources = ", ".join(
+                [f"[{each.get(variable, before)}, %{label}]" for label, each in changes.items()]
+            )
+            self._assign(variable, self.impure(variable.type, f"phi {variable.type} {sources}").name)
 
     def range(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
         """`for i in function.range(...)` emits its body once, as a loop over 64-bit integers."""
@@ -131,67 +169,84 @@ class Function:
         entry, top, latch, end = (self._label() for _ in range(4))
         surely_runs = isinstance(start, int) and isinstance(stop, int)
         enter = f"br label %{top}" if surely_runs else f"br {first < limit}, label %{top}, label %{end}"
-        with self._scope(is_branch=False) as body:
+        with self._scope(is_branch=False, repeats=True) as body:
             counter = Value(self, I64, f"%{top}.i", len(self._scopes) - 1)
             yield counter
         self.emit(
             *(f"br label %{entry}", f"{entry}:", enter, f"{top}:"),
             f"{counter.name} = phi i64 [{first.name}, %{entry}], [%{top}.next, %{latch}]",
-            *(*body, f"br label %{latch}", f"{latch}:"),
+            *self._phis(body, entry, latch, body.changed),
+            *(*body.lines, f"br label %{latch}", f"{latch}:"),
             f"%{top}.next = add nsw {counter}, {step}",
             f"%{top}.more = icmp slt i64 %{top}.next, {limit.name}",
             *(f"br i1 %{top}.more, label %{top}, label %{end}", f"{end}:"),
         )
+        self._join({latch: body.changed} | ({} if surely_runs else {entry: {}}))
 
     @contextmanager
     def while_(self, test: Callable[[], Value]) -> Iterator[None]:
-        top, inside, end = (self._label() for _ in range(3))
-        with self._scope(is_branch=True) as lines:
+        entry, top, inside, latch, end = (self._label() for _ in range(5))
+        with self._scope(is_branch=True, repeats=True) as head:
             self.emit(f"br {test()}, label %{inside}, label %{end}", f"{inside}:")
             with self._scope(is_branch=True) as body:
                 yield
-        self.emit(f"br label %{top}", f"{top}:", *lines, *body, f"br label %{top}", f"{end}:")
+        self.emit(
+            *(f"br label %{entry}", f"{entry}:", f"br label %{top}", f"{top}:"),
+            *self._phis(head, entry, latch, head.changed | body.changed),
+            *(*head.lines, *body.lines, f"br label %{latch}", f"{latch}:", f"br label %{top}", f"{end}:"),
+        )
+        for variable, name in head.changed.items():
+            self._assign(variable, name)
 
     @contextmanager
     def if_(self, condition: Value) -> Iterator[None]:
-        then, end = self._label(), self._label()
+        entry, then, last, end = (self._label() for _ in range(4))
         with self._scope(is_branch=True) as body:
             yield
-        self.emit(
-            f"br {condition}, label %{then}, label %{end}", f"{then}:", *body, f"br label %{end}", f"{end}:"
-        )
+        lines = [f"br {condition}, label %{then}, label %{end}", f"{then}:", *body.lines]
+        if body.changed:  # phis need names for the blocks that they come from
+            lines = [f"br label %{entry}", f"{entry}:", *lines, f"br label %{last}", f"{last}:"]
+        self.emit(*lines, f"br label %{end}", f"{end}:")
+        self._join({entry: {}, last: body.changed})
 
     def switch(self, selector: Value, cases: Sequence[int]) -> Iterator[int]:
         """`for case in function.switch(...)` emits its body once for each case. One of them must match."""
         labels, never, end = [self._label() for _ in cases], self._label(), self._label()
-        lines = []
+        lines, changes = [], {}
         for case, label in zip(cases, labels):
             with self._scope(is_branch=True) as body:
                 yield case
-            lines += [f"{label}:", *body, f"br label %{end}"]
+            lines += [
+                f"{label}:",
+                *body.lines,
+                f"br label %{label}.last",
+                f"{label}.last:",
+                f"br label %{end}",
+            ]
+            changes[f"{label}.last"] = body.changed
         table = " ".join(f"{selector.type} {int(case)}, label %{label}" for case, label in zip(cases, labels))
         self.emit(
             f"switch {selector}, label %{never} [{table}]", *lines, f"{never}:", "unreachable", f"{end}:"
         )
+        self._join(changes)
 
 
 class Variable:
     """A value that loops and branches can change. It ends up in a register."""
 
     def __init__(self, initial: Value) -> None:
-        self._initial = initial
-        self._address = initial.function.allocate(initial.type)
-        self.value = initial
+        self._initial, self.type, self.home = initial, initial.type, initial.function._scopes[-1]
+        self.home.held[self] = initial.name
 
     @property
     def value(self) -> Value:
-        type = self._initial.type
-        return self._initial.function.impure(type, f"load {type}, {self._address}")
+        function = self._initial.function
+        return Value(function, self.type, function._read(self), len(function._scopes) - 1)
 
     @value.setter
     def value(self, new: Any) -> None:
         value = self._initial.like(new).splat(self._initial.lanes)
-        self._initial.function.emit(f"store {value}, {self._address}")
+        self._initial.function._assign(self, value.name)
 
 
 def module_text(functions: Sequence[Function]) -> str:
