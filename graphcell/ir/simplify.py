@@ -152,6 +152,7 @@ class _Simplifier(Builder):
         (test, body), captured = close(regions)
         operands, (_, results) = [*operands[:count], *captured], regions[1]
         carried = [i for i, x in enumerate(results) if x is not body.inputs[i] and not _equal(x, operands[i])]
+        starts = operands[test.inputs.index(test.outputs[0])] if test.outputs[0] in test.inputs else None
         order = [*carried, *sorted(set(range(len(operands))) - set(carried))]
         test = Graph(tuple(test.inputs[i] for i in order), test.nodes, test.outputs)
         body = Graph(
@@ -159,6 +160,10 @@ class _Simplifier(Builder):
         )
         outputs = super().apply(while_, [operands[i] for i in order], params | {"test": test, "body": body})
         final = dict(zip(carried, outputs))
+        for i in carried:  # a number that every trip sets alike, such as a tensor's identity
+            is_alike = fill_of(results[i]) is not None and results[i].dtype.is_integer
+            if is_alike and starts is not None and results[i].type.with_dtype(starts.dtype) is starts.type:
+                final[i] = elementwise.select(starts, self.lift(results[i]), operands[i])
         return [final.get(i, operands[i]) for i in range(count)]
 
 

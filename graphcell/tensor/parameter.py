@@ -61,8 +61,13 @@ class Parameter(Tensor):
         return self._contents().copy()
 
     @reported("Parameter.set_data")
-    def set_data(self, data: Any) -> Self:
-        """Replace the contents with a number, or with data of the same shape. It may only be cast up."""
+    def set_data(self, data: Any, slice_shape: bool = False) -> Self:
+        """Replace the contents with a number, or with data of the same shape. It may only be cast up.
+
+        `slice_shape=True` is refused: a Parameter has its whole shape on every rank.
+        """
+        if to_flag(slice_shape, "slice_shape"):
+            raise ValueError("takes the whole tensor, also when it is sharded, so slice_shape must be False")
         if (shape := value_of(data).shape) not in (self.shape, ()):
             raise ValueError(f"cannot store the shape {shape} in {self.name!r}, of shape {self.shape}")
         self.assign_value(data)

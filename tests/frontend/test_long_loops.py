@@ -149,3 +149,13 @@ def counts_once(x):
 )
 def test_a_list_whose_items_can_be_told_from_copies_is_still_pythons(function):
     agrees(function, ROWS)
+
+
+def test_a_loop_does_not_carry_the_identity_of_a_tensor_that_every_trip_replaces():
+    def doubled(x):
+        while x.sum() < 10:
+            x = x * 2
+        return x
+
+    report = gc.explain(agrees(doubled, f32([1]), f32([20])), f32([1]))
+    assert "int64" not in next(line for line in report.ir.splitlines() if "while(" in line)

@@ -15,10 +15,10 @@ __all__ = ["Embedding"]
 
 
 class Embedding(Cell):
-    """The rows of `embedding_table` that integer ids name. An id outside the table raises IndexError.
+    """The rows of `embedding_table` that integer ids name. A negative id counts from the end.
 
-    The row `padding_idx` starts as zeros, and is then trained like the others. `use_one_hot` only picks
-    a kernel in MindSpore, and has no effect.
+    An id outside the table raises IndexError. The row `padding_idx` starts as zeros, and is then trained like
+    the others. `use_one_hot` only picks a kernel in MindSpore, and has no effect.
     """
 
     def __init__(
