@@ -108,7 +108,7 @@ class _Emitter:
 
     def epilogue(self, block: DepthBlock, strip: Step, across: Index) -> None:
         kernel, width, columns = self.kernel, self.tiling.width, self.kernel.column.extent
-        registers = interleaving(kernel, kernel.expressions, self.code.target)
+        registers = interleaving(kernel, kernel.expressions)
         width *= (
             math.gcd(registers, self.unit_columns // width, columns // width) if columns % width == 0 else 1
         )

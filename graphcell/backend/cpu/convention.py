@@ -6,6 +6,7 @@ call does those in [begin, end). `scratch` belongs to the calling thread.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from graphcell.backend.llvm.types import I64, POINTER, U8, Type
 from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Buffer
 from graphcell.backend.loops.indices import Index
-from graphcell.backend.loops.kernels import Kernel
+from graphcell.backend.loops.kernels import Kernel, Repetition
 from graphcell.ir.dtypes import DType
 
 # Below this much work, in additions, waking other threads costs more than it saves.
@@ -51,13 +52,14 @@ class CpuKernel(KernelBody):
         slots, operands, self._begin, self._end, self._scratch = function.arguments
         function.converts_halves = "f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
         function.features = target.features | (set() if target.cpu.startswith("znver") else {"slow-sqrt"})
-        pointers = {}
+        pointers, unchanging = {}, 0 if isinstance(kernel, Repetition) else len(kernel.reads)
         for k, buffer in enumerate(kernel.arguments):
             address = Pointer(slots, I64)[Pointer(operands, I64)[k]].to(POINTER)
-            pointers[buffer] = Pointer(address, memory_type(buffer.dtype), invariant=k < len(kernel.reads))
+            pointers[buffer] = Pointer(address, memory_type(buffer.dtype), invariant=k < unchanging)
         super().__init__(function, pointers)
         self.target = target
         self.units = 1
+        self._is_serial = isinstance(kernel, Repetition)
         self.scratch_bytes = 0
 
     def reserve(self, buffer: Buffer) -> Pointer:
@@ -73,12 +75,12 @@ class CpuKernel(KernelBody):
 
     def parallel(self, extents: Sequence[int]) -> Iterator[list[Index]]:
         """The outermost loops: each of their points is one unit."""
-        for extent in extents:
-            self.units *= extent
-        for unit in self.function.range(*((self._begin, self._end) if self.units > 1 else (0, 1))):
-            counters, inside = [], self.units
+        units = math.prod(extents)
+        self.units = 1 if self._is_serial else units
+        for unit in self.function.range(*((self._begin, self._end) if self.units > 1 else (0, units))):
+            counters, inside = [], units
             for extent in extents:
-                outermost, inside = inside == self.units, inside // extent
+                outermost, inside = inside == units, inside // extent
                 value = unit.binary("udiv", inside) if inside > 1 else unit
                 counters.append(self.counter(value if outermost else value.binary("urem", extent), extent))
             yield counters

@@ -1,4 +1,4 @@
-"""Code for maps, reductions, row kernels, scans and scatters."""
+"""Code for maps, reductions, row kernels, scans, scatters and tight loops."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from graphcell.backend.cpu.transposition import transposing_points
 from graphcell.backend.llvm import numbers
 from graphcell.backend.llvm.evaluation import Lanes, Point, combine, combine_lanes, power_of_two_above
 from graphcell.backend.llvm.numbers import Number
-from graphcell.backend.loops.expressions import Buffer, cost, loads, walk
-from graphcell.backend.loops.indices import Index
-from graphcell.backend.loops.kernels import Loops, Scatter, Stage, Store, identity
+from graphcell.backend.loops.expressions import Buffer, Load, cost, loads, walk
+from graphcell.backend.loops.indices import ZERO, Index
+from graphcell.backend.loops.kernels import Choice, Loops, Repetition, Scatter, Stage, Store, identity
 
 _HARDWARE_STREAMS = 32  # that a core prefetches by itself
 _STREAM_LEAD = 64  # elements
@@ -85,7 +85,7 @@ def _row_buffers(code: CpuKernel, kernel: Loops, nest: Nest) -> dict[Buffer, Buf
 def _sweep(
     code: CpuKernel, kernel: Loops, nest: Nest, stage: Stage, once: Point, rows: dict[Buffer, Buffer]
 ) -> None:
-    nest = nest.widened_for(kernel, stage.stores, code.target) if nest.vector in nest.inner else nest
+    nest = nest.widened_for(kernel, stage.stores) if nest.vector in nest.inner else nest
     plain = [store for store in stage.stores if store.reducer is None]
     totals = {store: _Accumulator(code, store, nest.width) for store in stage.stores if store.reducer}
     needed = {load.buffer for load in loads(store.value for store in stage.stores)} - {
@@ -155,3 +155,23 @@ def _update(code: CpuKernel, kernel: Scatter, positions: tuple[Index, ...], lane
     if store.reducer is not None:
         value = combine(store.reducer, point.load(store.buffer, store.index), value)
     point.store(store.buffer, store.index, value)
+
+
+def emit_repetition(code: CpuKernel, kernel: Repetition) -> None:
+    function = code.function
+
+    def run(parts: Sequence[Loops | Choice]) -> None:
+        for part in parts:
+            if isinstance(part, Loops):
+                emit_loops(code, part)
+                continue
+            chosen = code.at({}).real(Load(part.flag, ZERO))
+            with function.if_(chosen):
+                run(part.then)
+            with function.if_(~chosen):
+                run(part.otherwise)
+
+    for _ in function.range(0, kernel.TRIPS):
+        run(kernel.parts)
+        with function.if_(~code.at({}).real(Load(kernel.flag, ZERO))):
+            function.return_()

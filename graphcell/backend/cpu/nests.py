@@ -36,13 +36,13 @@ class Nest:
     partner: Axis | None = None
     crosswise: tuple[Load, ...] = ()  # the loads worth transposing in registers
 
-    def widened_for(self, kernel: Loops, stores: Sequence[Store], target: Target) -> Nest:
+    def widened_for(self, kernel: Loops, stores: Sequence[Store]) -> Nest:
         """This nest with several registers to a vector, if `stores` would wait for their own results."""
         if self.vector is None or not self.is_contiguous:
             return self
         exprs = walk(store.value for store in stores)
         is_light_sum = any(store.reducer for store in stores) and cost(exprs) < _LIGHT
-        registers = _ACCUMULATORS if is_light_sum else interleaving(kernel, exprs, target)
+        registers = _ACCUMULATORS if is_light_sum else interleaving(kernel, exprs)
         # Lanes of partial results have to be added up in the end, which a short row does not repay.
         least = self.width * (4 if self.vector in self.inner and is_light_sum else 1)
         while registers > 1 and (
@@ -54,14 +54,10 @@ class Nest:
         return replace(self, width=self.width * registers)
 
 
-def interleaving(kernel: Kernel, exprs: Sequence[Expr], target: Target) -> int:
+def interleaving(kernel: Kernel, exprs: Sequence[Expr]) -> int:
     """How many registers to take through `exprs` side by side, since a core overlaps long chains poorly."""
     chains = sum(isinstance(expr, Apply) and expr.primitive.name in _LONG_CHAINS for expr in exprs)
-    return (
-        target.registers // (8 if chains == 1 else 16)
-        if 0 < chains <= 6 and kernel.work >= _WORTH_INTERLEAVING
-        else 1
-    )
+    return (4 if chains == 1 else 2) if 0 < chains <= 6 and kernel.work >= _WORTH_INTERLEAVING else 1
 
 
 def join(parts: Sequence[Axis], positions: Positions) -> Index:
@@ -80,7 +76,7 @@ def choose_nest(kernel: Loops, target: Target) -> Nest:
     if vector in nest.inner:
         return nest
     nest = chooser.with_partner(nest, vector)
-    return nest if nest.partner else nest.widened_for(kernel, kernel.stores, target)
+    return nest if nest.partner else nest.widened_for(kernel, kernel.stores)
 
 
 class _Chooser:

@@ -147,10 +147,10 @@ def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
     is_dot = tile.right is Right.DOT
     vectors = tile.columns if is_dot else tile.columns // tile.width
     products, loaded = tile.rows * vectors, tile.rows + vectors
-    # Two multiply-adds and two loads a cycle, four instructions in all, and a latency of four. The right
+    # Two multiply-adds and two loads a cycle, four instructions in all, and a latency of five. The right
     # operand streams from the second-level cache.
     streamed = loaded if is_dot and tile.rows * depth * kernel.left.dtype.itemsize > 12 << 10 else vectors
-    step = max(products / 2, loaded / 2, (products + loaded + 3) / 4, 4, streamed * target.vector_bytes / 28)
+    step = max(products / 2, loaded / 2, (products + loaded + 3) / 4, 5, streamed * target.vector_bytes / 28)
     splits_lines = not is_dot and vectors * target.vector_bytes % LINE_BYTES != 0
     step += loaded / 8 + 0.75 * splits_lines
     blocks = count(depth, _deepest_block(kernel, tile, target))
@@ -195,7 +195,7 @@ def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
     threads = target.threads if kernel.work >= PARALLEL_WORK else 1
     together = max(1, tile.width // tile.columns)  # the epilogue works in whole vectors
 
-    # Columns that stay in each core's cache cost nothing, and a core then keeps the rows that it has computed.
+    # Columns that stay in each core's cache cost nothing, and a core then keeps the rows that it computed.
     stays_near = not tile.packs_right and 2 * columns * depth * itemsize <= target.cache_bytes
     fetching = 0 if stays_near else max(tile.right.value, 1)
 

@@ -32,7 +32,7 @@ def transposed(square: list[Value]) -> list[Value]:
 
 
 def _transposed_in_a_loop(square: list[Value]) -> list[Value]:
-    """Equal rounds interleave the two halves. Where any shuffle is one instruction, that compiles far sooner."""
+    """Equal rounds interleave the two halves, which compiles sooner. Any shuffle must be one instruction."""
     function, size = square[0].function, len(square)
     rows, half = [function.variable(row) for row in square], size // 2
     for _ in function.range(0, half.bit_length()):

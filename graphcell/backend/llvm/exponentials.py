@@ -56,6 +56,10 @@ def _exp_tail(r: Value) -> Value:
     return approximate(_EXP_TAIL, r, -0.35, 0.35, (4, 10))
 
 
+def _near_exp(r: Value) -> Value:
+    return multiply_add(multiply_add(_exp_tail(r), r, 1), r, 1)
+
+
 def _power_of_two(biased: Value, type: Type) -> Value:
     return (biased << _FORMATS[type.bits].fraction).reinterpret(type)
 
@@ -63,14 +67,20 @@ def _power_of_two(biased: Value, type: Type) -> Value:
 def exp(x: Value, low_part: Value | None = None) -> Value:
     form = _FORMATS[x.type.bits]
     k, biased, r = _reduce(_clamped(x), 2 * form.bias)
-    r = r if low_part is None else r + low_part
-    near = multiply_add(multiply_add(_exp_tail(r), r, 1), r, 1)
+    near = _near_exp(r if low_part is None else r + low_part)
     # A product that underflows takes some processors a hundred times as long, and masked softmax has many.
     near = where(x < -(form.bias + form.fraction + 1) * math.log(2), 0, near)
     if x86.register_lanes(x) == 16:
         return x86.scale(near, k)
     half = biased >> 1  # two steps reach the subnormals and infinity
     return near * _power_of_two(half, x.type) * _power_of_two(biased - half, x.type)
+
+
+def sigmoid(x: Value) -> Value:
+    """Beside 1 a tiny exponential does not count, and a huge one may be infinite."""
+    bias = _FORMATS[x.type.bits].bias
+    _, biased, r = _reduce(smaller((bias + 0.75) * math.log(2), larger(-40, -x)), bias)
+    return 1 / multiply_add(_near_exp(r), _power_of_two(biased, x.type), 1)
 
 
 def _moderate_expm1(x: Value) -> Value:

@@ -69,4 +69,5 @@ exp = _real_or_complex(exponentials.exp, complex_numbers.exp)
 log = _real_or_complex(exponentials.log, complex_numbers.log)
 pow = _real_or_complex(_real_power, complex_numbers.pow_)
 expm1, log1p, tanh, erf = exponentials.expm1, exponentials.log1p, exponentials.tanh, exponentials.erf
+sigmoid = exponentials.sigmoid
 sin, cos, atan2 = trigonometry.sin, trigonometry.cos, trigonometry.atan2

@@ -6,6 +6,7 @@ A kernel reads a buffer that it also writes only at the index at which an earlie
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -211,3 +212,47 @@ class Scatter(Kernel):
     @property
     def roots(self) -> list[Expr]:
         return [self.valid, *super().roots]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    flag: Buffer
+    then: tuple[Loops | Choice, ...]
+    otherwise: tuple[Loops | Choice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Repetition(Kernel):
+    """Runs its parts in order, and again while they leave `flag` true, but at most `TRIPS` times.
+
+    It is made after memory has been planned, so any of its arguments may share storage.
+    """
+
+    TRIPS = 1024
+
+    parts: tuple[Loops | Choice, ...]
+    flag: Buffer
+
+    @cached_property
+    def every_part(self) -> list[Loops | Choice]:
+        found = list(self.parts)
+        for part in found:
+            found += [*part.then, *part.otherwise] if isinstance(part, Choice) else []
+        return found
+
+    @cached_property
+    def stores(self) -> tuple[Store, ...]:  # type: ignore[override]
+        return tuple(store for part in self.every_part if isinstance(part, Loops) for store in part.stores)
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return ()
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        each = [part.arguments if isinstance(part, Loops) else [part.flag] for part in self.every_part]
+        return list(dict.fromkeys(itertools.chain([self.flag], *each)))
+
+    @property
+    def work(self) -> int:
+        return self.TRIPS * sum(part.work for part in self.every_part if isinstance(part, Loops))

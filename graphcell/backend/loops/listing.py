@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from graphcell.backend.loops.expressions import (
     Apply,
     Buffer,
@@ -13,7 +15,7 @@ from graphcell.backend.loops.expressions import (
     walk,
 )
 from graphcell.backend.loops.indices import Atom, Axis, Digit, Index
-from graphcell.backend.loops.kernels import Contraction, Kernel, Loops, Scatter, Store
+from graphcell.backend.loops.kernels import Choice, Contraction, Kernel, Loops, Repetition, Scatter, Store
 
 
 def kind_of(kernel: Kernel) -> str:
@@ -50,6 +52,10 @@ class _Lister:
                 for store in stage.stores:
                     self.store(store)
             return
+        if isinstance(kernel, Repetition):
+            self.parts(kernel.parts, "  ")
+            self.lines.append(f"  again if {self.buffers[kernel.flag]}")
+            return
         if isinstance(kernel, Contraction):
             left, right = self.value(kernel.left), self.value(kernel.right)
             self.lines.append(f"    {self.element(kernel.product)} = sum({left} * {right})")
@@ -57,6 +63,17 @@ class _Lister:
             self.lines.append(f"    only if {self.value(kernel.valid)}")
         for store in kernel.stores:
             self.store(store)
+
+    def parts(self, parts: Sequence[Loops | Choice], indent: str) -> None:
+        for part in parts:
+            if isinstance(part, Choice):
+                self.lines.append(f"{indent}if {self.buffers[part.flag]}:")
+                self.parts(part.then, indent + "  ")
+                self.lines.append(f"{indent}else:")
+                self.parts(part.otherwise, indent + "  ")
+            else:
+                arguments = ", ".join(self.buffers[buffer] for buffer in part.arguments)
+                self.lines += [indent + line for line in (f"with {arguments}:", *_Lister(part).lines)]
 
     def store(self, store: Store) -> None:
         for looked_up in lookups_in(store.index):

@@ -251,7 +251,7 @@ def storage_order(x: Formula) -> list[int]:
 
 
 def is_stored_in(x: Formula, order: Ints) -> bool:
-    """Whether `x` is a view of memory in which its axes lie in `order`, perhaps with gaps between its rows."""
+    """Whether `x` is a view of memory in which its axes lie in `order`, perhaps with gaps."""
     axes = [Axis(f"axis{k}", dim) for k, dim in enumerate(x.shape)]
     element = x[tuple(axis.position for axis in axes)]
     if not isinstance(element, Load) or not all(isinstance(atom, Axis) for atom in element.index.terms):
