@@ -33,7 +33,10 @@ def location() -> pathlib.Path:
         return pathlib.Path(os.path.expanduser(chosen), _FOLDER)
     import platformdirs
 
-    return platformdirs.user_cache_path("graphcell") / _FOLDER
+    with contextlib.suppress(RuntimeError):
+        if (default := platformdirs.user_cache_path("graphcell")).is_absolute():
+            return default / _FOLDER
+    raise OSError("this user has no home folder, and GRAPHCELL_CACHE_DIR is not set")
 
 
 def capacity() -> int:
@@ -75,14 +78,9 @@ def store(key: str, value: Any) -> None:
             with open(partial, "xb", opener=functools.partial(_open_in, folder)) as file:
                 file.writelines([_checksum(name, content), content])
             os.replace(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except BaseException:
-            os.unlink(partial, dir_fd=folder)
-            raise
-
-
-def clear() -> None:
-    with contextlib.suppress(FileNotFoundError), _private_folder(create=False) as folder:
-        _trim(folder, 0)
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(partial, dir_fd=folder)
 
 
 def describe() -> str:
@@ -90,7 +88,7 @@ def describe() -> str:
         with _opened(create=True) as folder:
             sizes = [size for _, size, _ in _entries(folder)]
     except OSError as error:
-        return f"{location()} is not used: {error.strerror or error}"
+        return f"not used: {error}"
     return f"{location()}, {len(sizes)} entries, {sum(sizes) / 2**20:.0f} of {capacity() >> 20} MiB"
 
 
@@ -113,7 +111,7 @@ def _private_folder(create: bool) -> Iterator[int]:
     try:
         status = os.fstat(folder)
         if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-            raise PermissionError("other users can write to it")
+            raise PermissionError(f"other users can write to {path}")
         yield folder
     finally:
         os.close(folder)
@@ -125,7 +123,7 @@ def _open_in(folder: int, name: str, flags: int) -> int:
     status = os.fstat(file)
     if status.st_uid != os.geteuid() or status.st_mode & 0o022:
         os.close(file)
-        raise PermissionError("other users can write to it")
+        raise PermissionError(f"other users can write to {name}")
     return file
 
 

@@ -7,7 +7,7 @@ import linecache
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphcell.backend.cpu.timing import now
@@ -129,8 +129,10 @@ def _merged(kernels: Sequence[KernelProfile]) -> list[KernelProfile]:
         groups[kernel.name, kernel.file, kernel.line, kernel.backward].append(kernel)
 
     def total(group: list[KernelProfile]) -> KernelProfile:
-        sums = {name: sum(getattr(k, name) for k in group) for name in ("runs", "seconds", "flops", "bytes")}
-        return KernelProfile(**vars(group[0]) | sums | ({"cell": ""} if len(group) > 1 else {}))
+        sums: dict[str, Any] = {
+            name: sum(getattr(k, name) for k in group) for name in ("runs", "seconds", "flops", "bytes")
+        }
+        return replace(group[0], cell=group[0].cell if len(group) == 1 else "", **sums)
 
     return [total(group) for group in groups.values()]
 
@@ -154,6 +156,7 @@ def profile(
     result = call(args, kwargs)
     with measuring() as steps:
         for _ in range(repeat):
+            del result  # as a caller who drops it would, so that its memory is reused
             start = now()
             result = call(args, kwargs)
             calls.append((start, now()))

@@ -121,10 +121,9 @@ def test_the_size_is_bounded_and_what_is_used_stays(folder, monkeypatch):
         assert disk_cache.load("used") == 1
         assert sum(path.stat().st_size for path in folder.iterdir()) <= 1 << 20
     assert disk_cache.load("59") is not None
-    disk_cache.clear()
+    assert (folder / "notes.txt").exists()
     monkeypatch.setenv("GRAPHCELL_CACHE_SIZE", "0")
-    disk_cache.store("used", 1)
-    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+    assert disk_cache.load("used") is None
     monkeypatch.setenv("GRAPHCELL_CACHE_SIZE", "1G")
     with pytest.raises(ValueError, match="GRAPHCELL_CACHE_SIZE"):
         disk_cache.load("used")

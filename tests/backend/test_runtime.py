@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import os
 import signal
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 
 from graphcell.backend.cpu import codegen, jit
+from graphcell.backend.cpu.target import host_target
 from graphcell.backend.executable import CheckFailed, compile_graph
+from graphcell.backend.llvm.functions import Function
 from graphcell.ir import dtypes
 from graphcell.ir.origin import Origin
 from graphcell.ir.primitive import PRIMITIVES, Primitive, at
@@ -270,3 +273,15 @@ def test_large_results_reuse_memory_only_once_nothing_refers_to_it():
     again.resize((900, 100), refcheck=False)
     np.testing.assert_array_equal(again, np.concatenate([x + 1, 0 * x, 0 * x]))
     assert np._core.multiarray.get_handler_name(np.ones(1 << 16)) == "default_allocator"
+
+
+def test_kernels_compile_when_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    target = dataclasses.replace(host_target(), threads=2)
+    functions = [Function(name, []) for name in ("first", "second")]
+    expected = jit.object_codes(functions, target)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert jit.object_codes(functions, target) == expected
+    assert [code.exports for code in expected] == [("first",), ("second",)]

@@ -9,8 +9,8 @@ import itertools
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -52,13 +52,35 @@ def linked_address(function: Function, name: str) -> Value:
 # ---------------------------------------------------------------- compiling
 
 
+_idle_machines: defaultdict[Target, list[Any]] = defaultdict(list)
+
+
+@contextlib.contextmanager
+def _machine(target: Target) -> Iterator[Any]:
+    """One that no other thread is using."""
+    idle = _idle_machines[target]
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target)
+    yield machine
+    idle.append(machine)
+
+
 @functools.cache
-def _machine(target: Target, number: int) -> Any:
-    """Threads that run at once need one each."""
+def _data_layout(target: Target) -> str:
+    """The first thing that compiling for a target needs."""
     from llvmlite import binding
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    with _machine(target) as machine:
+        return str(machine.target_data)
+
+
+def _new_machine(target: Target) -> Any:
+    from llvmlite import binding
+
     features = ",".join(f"+{feature}" for feature in sorted(target.features))
     if target.is_x86:  # a virtual machine may hide some of what its processor's name implies
         implied = ("avx", "avx2", "fma", "avx512f")
@@ -77,21 +99,24 @@ class _Module:
         self._exports = tuple(function.name for function in functions)
         declared = {name for function in functions for name in function.declarations}
         self._from_python = tuple(sorted(name for name in declared if name.startswith("Py")))
-        machine, self._content, self._error = _machine(target, 0), None, binding.ffi.OutputString()
+        self._target, self._content, self._error = target, None, binding.ffi.OutputString()
         self._module = binding.parse_assembly(module_text(functions), binding.create_context())
-        self._module.triple, self._module.data_layout = target.triple, str(machine.target_data)
+        self._module.triple, self._module.data_layout = target.triple, _data_layout(target)
         self._module.verify()
 
-    def emit(self, machine: Any) -> None:
+    def emit(self) -> None:
         """Nearly all of LLVM's time. Modules that share no context and no machine may do this at once."""
         from llvmlite.binding import ffi
 
         locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory  # llvmlite takes one lock around every call
-        self._content = getattr(locked, "_cfn", locked)(machine, self._module, 1, self._error)
+        with _machine(self._target) as machine:
+            self._content = getattr(locked, "_cfn", locked)(machine, self._module, 1, self._error)
 
     def finish(self) -> ObjectCode:
         from llvmlite.binding import ffi
 
+        if self._content is None:  # no other thread has done it
+            self.emit()
         context = self._module._context
         self._module.close()
         context.close()
@@ -108,32 +133,33 @@ class _Module:
 
 def object_code(functions: Sequence[Function], target: Target) -> ObjectCode:
     with lock:
-        module = _Module(functions, target)
-        module.emit(_machine(target, 0))
-        return module.finish()
+        return _Module(functions, target).finish()
 
 
 def object_codes(functions: Iterable[Function], target: Target) -> list[ObjectCode]:
     """One for each function. Other threads compile while this one takes the next of the `functions`."""
     if target.threads == 1 or not threading.main_thread().is_alive():  # a pool takes no work during exit
         return [object_code([function], target) for function in functions]
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
-    def emit(module: _Module) -> _Module:
-        machine = idle.pop()
-        module.emit(machine)
-        idle.append(machine)
-        return module
+    def finish_oldest() -> ObjectCode:
+        module, jobs = pending.popleft()
+        wait(jobs)
+        return module.finish()
 
     count, codes = min(target.threads, _MOST_THREADS), []
-    pending: deque[Any] = deque()
+    pending: deque[tuple[_Module, list[Any]]] = deque()
     with lock, ThreadPoolExecutor(count, "graphcell-llvm") as pool:
-        idle = [_machine(target, 1 + number) for number in range(count)]
         for function in functions:
-            pending.append(pool.submit(emit, _Module([function], target)))
-            while pending and (pending[0].done() or len(pending) > 8 * count):
-                codes.append(pending.popleft().result().finish())
-        return codes + [job.result().finish() for job in pending]
+            module = _Module([function], target)
+            try:
+                pending.append((module, [pool.submit(module.emit)]))
+            except RuntimeError:  # no thread could start
+                pool.shutdown()
+                pending.append((module, []))
+            if len(pending) > 4 * count:
+                codes.append(finish_oldest())
+        return codes + [finish_oldest() for _ in range(len(pending))]
 
 
 # ---------------------------------------------------------------- loading
