@@ -1,6 +1,5 @@
 """A deep-learning compiler with MindSpore's programming model. This module only gathers public names."""
 
-import importlib as _importlib
 import typing as _typing
 
 from graphcell import common, context, log, nn, ops, parallel
@@ -9,6 +8,7 @@ from graphcell.common.dtype import *  # noqa: F403
 from graphcell.common.dtype import bool as bool
 from graphcell.context import *  # noqa: F403
 from graphcell.frontend.errors import FallbackError
+from graphcell.late import on_first_use as _on_first_use
 from graphcell.tensor.devices import CPUPlace, CUDAPinnedPlace, CUDAPlace, is_compiled_with_cuda
 from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.tensor.random import get_seed, set_seed
@@ -17,52 +17,38 @@ from graphcell.transforms.classes import jit_class, ms_class
 from graphcell.transforms.compiled import jit, ms_function
 from graphcell.transforms.explain import explain
 from graphcell.transforms.gradients import grad, value_and_grad
+from graphcell.transforms.jacobians import jvp, vjp
 
-# Imported on first use, which keeps `import graphcell` quick.
-_LATE_MODULES = {
-    "amp": "train.amp",
-    "communication": "communication",
-    "dataset": "dataset",
-    "models": "models",
-    "train": "train",
-}
-_LATE_NAMES = {
-    "DynamicLossScaleManager": "train.loss_scale_manager",
-    "FixedLossScaleManager": "train.loss_scale_manager",
-    "Model": "train",
-    "Trainer": "train",
-    "build_optimizers": "nn.optim.building",
-    "export": "exchange",
-    "from_dlpack": "tensor.dlpack",
-    "jvp": "transforms.jacobians",
-    "load_checkpoint": "train.serialization",
-    "load_param_into_net": "train.serialization",
-    "profile": "transforms.profiling",
-    "register_optimizer": "nn.optim.building",
-    "save_checkpoint": "train.serialization",
-    "summary": "exchange",
-    "vjp": "transforms.jacobians",
-}
+if _typing.TYPE_CHECKING:
+    from graphcell import amp, communication, dataset, models, train
+    from graphcell.exchange import export, from_dlpack, summary
+    from graphcell.nn.optim.building import build_optimizers, register_optimizer
+    from graphcell.train import Model, Trainer, load_checkpoint, load_param_into_net, save_checkpoint
+    from graphcell.train.loss_scale_manager import DynamicLossScaleManager, FixedLossScaleManager
+    from graphcell.transforms.profiling import profile
+else:
+    __getattr__ = _on_first_use(
+        __name__,
+        {name: name for name in ("amp", "communication", "dataset", "models", "train")}
+        | dict.fromkeys(("export", "from_dlpack", "summary"), "exchange")
+        | dict.fromkeys(("build_optimizers", "register_optimizer"), "nn.optim.building")
+        | dict.fromkeys(("Model", "Trainer"), "train")
+        | dict.fromkeys(("load_checkpoint", "load_param_into_net", "save_checkpoint"), "train.serialization")
+        | dict.fromkeys(("DynamicLossScaleManager", "FixedLossScaleManager"), "train.loss_scale_manager")
+        | {"profile": "transforms.profiling"},
+    )
 
 __all__ = [
-    "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "FallbackError", "Parameter", "ParameterTuple", "Tensor",
-    "common", "context", "dtype", "explain", "get_seed", "grad", "is_compiled_with_cuda", "jit", "jit_class",
-    "log", "ms_class", "ms_function", "nn", "ops", "parallel", "set_seed", "to_tensor", "value_and_grad",
+    "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "DynamicLossScaleManager", "FallbackError",
+    "FixedLossScaleManager", "Model", "Parameter", "ParameterTuple", "Tensor", "Trainer", "amp",
+    "build_optimizers", "common", "communication", "context", "dataset", "dtype", "explain", "export",
+    "from_dlpack", "get_seed", "grad", "is_compiled_with_cuda", "jit", "jit_class", "jvp", "load_checkpoint",
+    "load_param_into_net", "log", "models", "ms_class", "ms_function", "nn", "ops", "parallel", "profile",
+    "register_optimizer", "save_checkpoint", "set_seed", "summary", "to_tensor", "train", "value_and_grad",
+    "vjp",
 ]  # fmt: skip
 __all__ += context.__all__
 __all__ += dtype.__all__
-__all__ += [*_LATE_MODULES, *_LATE_NAMES]
-
-
-def __getattr__(name: str) -> _typing.Any:
-    if name in _LATE_MODULES:
-        found = _importlib.import_module(f"graphcell.{_LATE_MODULES[name]}")
-    elif name in _LATE_NAMES:
-        found = getattr(_importlib.import_module(f"graphcell.{_LATE_NAMES[name]}"), name)
-    else:
-        raise AttributeError(f"module 'graphcell' has no attribute {name!r}")
-    globals()[name] = found
-    return found
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,8 @@
 """Imports point down the layers."""
 
 import ast
+import subprocess
+import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -9,19 +11,15 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "graphcell"
 # From the bottom up. Those in RE_EXPORTS only re-export, so no layer may import them.
 LAYERS = [
-    "log", "extras", "atomic", "context", "ir", "backend", "parallel", "tensor", "frontend", "transforms", "nn",
-    "exchange", "dataset", "train", "models",
+    "log", "extras", "late", "atomic", "context", "ir", "backend", "parallel", "tensor", "frontend",
+    "transforms", "nn", "exchange", "dataset", "train", "models",
 ]  # fmt: skip
-RE_EXPORTS = ["ops", "common", "communication", "__init__", "__main__"]
-LATE_RE_EXPORT = ("parallel/__init__.py", "transforms")  # `graphcell.parallel.plan`
+RE_EXPORTS = ["ops", "common", "communication", "amp", "__init__", "__main__"]
 
 
 def imported_parts(source, package):
-    """Each part of graphcell that `source` imports, and whether it does so inside a function."""
-    tree = ast.parse(source)
-    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
-    late = {node for function in functions for node in ast.walk(function)}
-    for node in ast.walk(tree):
+    """Each part of graphcell that `source` imports."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             modules = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -31,7 +29,7 @@ def imported_parts(source, package):
             continue
         for root, *path in (module.split(".") for module in modules):
             if root == "graphcell":
-                yield (path[0] if path else "__init__"), node in late
+                yield path[0] if path else "__init__"
 
 
 def upward_imports(file, source):
@@ -40,11 +38,8 @@ def upward_imports(file, source):
         return []
     assert parts[0] in LAYERS, f"{file} belongs to no layer: add its package to LAYERS"
     allowed = LAYERS[: LAYERS.index(parts[0]) + 1]
-    return [
-        part
-        for part, late in imported_parts(source, ".".join(["graphcell", *parts[:-1]]))
-        if part not in allowed and not (late and (file, part) == LATE_RE_EXPORT)
-    ]
+    imported = imported_parts(source, ".".join(["graphcell", *parts[:-1]]))
+    return [part for part in imported if part not in allowed]
 
 
 def test_no_module_imports_from_a_layer_above_it():
@@ -61,8 +56,25 @@ def test_no_module_imports_from_a_layer_above_it():
         ("ir/graph.py", "def f():\n    from ..backend import cpu", ["backend"]),
         ("nn/loss/loss.py", "from graphcell import Tensor, context, ops", ["Tensor", "ops"]),
         ("parallel/__init__.py", "from graphcell.transforms.plan import plan", ["transforms"]),
-        ("parallel/__init__.py", "def f():\n    from graphcell.transforms.plan import plan", []),
     ],
 )
 def test_every_spelling_of_an_upward_import_is_noticed(file, source, expected):
     assert upward_imports(file, source) == expected
+
+
+def test_importing_graphcell_loads_neither_the_planner_nor_llvm_nor_an_extra():
+    program = "import sys, graphcell; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert "graphcell.nn" in loaded.split()
+    heavy = {
+        "graphcell.parallel.planner",
+        "graphcell.train",
+        "llvmlite",
+        "ml_dtypes",
+        "networkx",
+        "mpi4py",
+        "PIL",
+    }
+    assert heavy & set(loaded.split()) == set()

@@ -26,6 +26,11 @@ class DType:
         return np.dtype(object if self.kind == "stack" else self.name)
 
     @property
+    def largest(self) -> float:
+        """The largest finite number of a float type."""
+        return (2 - 2**-7) * 2.0**127 if self.name == "bfloat16" else float(np.finfo(self.numpy).max)
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import ml_dtypes
-
 from graphcell import nn
 from graphcell.ir import dtypes
 from graphcell.nn import arguments
@@ -22,7 +20,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Cell]] = {
     "relu": nn.ReLU,
 }
 # Not -inf, which would make NaN of a row that is all padding.
-_LOWEST = {dtype: float(ml_dtypes.finfo(dtype.numpy).min) for dtype in dtypes.ALL if dtype.kind == "float"}
+_LOWEST = {dtype: -dtype.largest for dtype in dtypes.ALL if dtype.kind == "float"}
 
 
 def dense(inputs: int, outputs: int, spread: float) -> nn.Dense:

@@ -10,12 +10,18 @@ from graphcell.context import PYNATIVE_MODE, ParallelMode, _parallel, _settings
 from graphcell.frontend.dispatch import current
 from graphcell.ir.origin import calling_line
 from graphcell.ir.primitives.operators import recording, recording_operators
+from graphcell.late import LateModule
 from graphcell.parallel.job import current_job, require_matching_context
 from graphcell.tensor.boundary import Boundary
 from graphcell.tensor.random import _global_stream
-from graphcell.transforms import parameter_slices
-from graphcell.transforms.distribution import agree_on, whole_batch
-from graphcell.transforms.executor import _cell_graph_executor, require_supported_context
+
+if TYPE_CHECKING:
+    from graphcell.transforms import distribution, executor, parameter_slices
+else:  # they load the planner
+    distribution, executor, parameter_slices = (
+        LateModule(f"graphcell.transforms.{name}")
+        for name in ("distribution", "executor", "parameter_slices")
+    )
 
 _warned_at = [-1]  # the version of the context
 _called: weakref.WeakValueDictionary[tuple[int, int], ParallelCell] = weakref.WeakValueDictionary()
@@ -58,12 +64,12 @@ class ParallelCell:
 
     def compile(self, *inputs: Any, **named: Any) -> None:
         """Parse a call and check its strategies, and run nothing."""
-        _cell_graph_executor.compile(self, *inputs, phase=self.phase, **named)
+        executor._cell_graph_executor.compile(self, *inputs, phase=self.phase, **named)
 
     @property
     def parameter_layout_dict(self) -> dict[str, tuple[Any, ...]]:
         """The layout of each Parameter and input, from the last `compile`."""
-        return _cell_graph_executor.layouts(self)
+        return executor._cell_graph_executor.layouts(self)
 
     @property
     def _reads_strategies(self) -> bool:
@@ -77,7 +83,7 @@ class ParallelCell:
         if _parallel.device_num == 1:
             return False
         if not _parallel.is_automatic:
-            require_supported_context()
+            executor.require_supported_context()
             _warn_once()
             self._start_from_equal_weights()
             return False
@@ -94,16 +100,16 @@ class ParallelCell:
         is_wanted = _parallel.parallel_mode == ParallelMode.DATA_PARALLEL or _parallel.parameter_broadcast
         if is_wanted and self._is_first_call_in_job():
             if any(hasattr(cell, "param_groups") for _, cell in self.cells_and_names()):
-                agree_on(each for each in self.get_parameters() if not each.layerwise_parallel)
+                distribution.agree_on(each for each in self.get_parameters() if not each.layerwise_parallel)
 
     def _call_distributed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        require_supported_context()
+        executor.require_supported_context()
         _warn_once()
         parameter_slices.restore(self)
         if self._is_first_call_in_job():  # Python may read these, where the call falls back
-            agree_on([*self.get_parameters(), _global_stream])
+            distribution.agree_on([*self.get_parameters(), _global_stream])
         if self._boundary is None or self._auto_parallel:
-            args, kwargs = whole_batch(args, kwargs)
+            args, kwargs = distribution.whole_batch(args, kwargs)
         with recording_operators():
             return self._call_compiled(args, kwargs)
 

@@ -7,14 +7,26 @@ asked for, and `ties` and `groups` join sites that share a decision. `propagatio
 To run for real, a process joins a `job`, which `processes` can start, and keeps its `slices` of the tensors.
 """
 
-from typing import Any
+import typing as _typing
 
+from graphcell.late import on_first_use as _on_first_use
 from graphcell.parallel.algorithm import get_algo_parameters, reset_algo_parameters, set_algo_parameters
 from graphcell.parallel.cluster import Cluster
-from graphcell.parallel.cost import Collective
 from graphcell.parallel.job import Job, current_job
-from graphcell.parallel.plans import Plan
 from graphcell.parallel.slices import local_slice
+
+if _typing.TYPE_CHECKING:
+    from graphcell.parallel.cost import Collective
+    from graphcell.parallel.plans import Plan
+
+    launch: _typing.Callable[..., list[_typing.Any]]
+    plan: _typing.Callable[..., Plan]
+else:
+    __getattr__ = _on_first_use(
+        __name__,
+        {"Collective": "parallel.cost", "Plan": "parallel.plans"}
+        | {"launch": "transforms.launching", "plan": "transforms.planning"},  # these need the frontend
+    )
 
 __all__ = [
     "Cluster",
@@ -29,16 +41,3 @@ __all__ = [
     "reset_algo_parameters",
     "set_algo_parameters",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """These two need the frontend, so they live in a layer above."""
-    if name == "plan":
-        from graphcell.transforms.planning import plan
-
-        return plan
-    if name == "launch":
-        from graphcell.transforms.launching import launch
-
-        return launch
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

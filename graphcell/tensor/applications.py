@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +12,8 @@ from graphcell.ir.primitive import at, state
 from graphcell.ir.primitives.operators import Application, port, recording
 from graphcell.ir.values import Value
 from graphcell.tensor.tensor import Tensor
+
+_recomputed_calls = itertools.count(1)
 
 # Where MindSpore's strategies say more than the primitives' factors do. These describe the result:
 _DESCRIBE_RESULT = ("OneHot", "Tile")
@@ -100,3 +104,10 @@ def with_tensors(
         return getattr(item, "_make", type(item))([replaced(part) for part in item])
 
     return replaced(data)
+
+
+def recomputing() -> AbstractContextManager[None]:
+    """Marks the nodes that are made inside as one call, which a backward pass is to repeat."""
+    if not state.interpreter.symbolic or state.origin.recomputed:
+        return at(state.origin)
+    return at(replace(state.origin, recomputed=next(_recomputed_calls)))

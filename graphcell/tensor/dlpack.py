@@ -59,7 +59,7 @@ def _description(capsule: Any) -> _Description:
 
 def capsule_of(array: NDArray, **options: Any) -> Any:
     """`array.__dlpack__(**options)`"""
-    if array.dtype != dtypes.bfloat16.numpy:
+    if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _description(capsule).code = _BFLOAT

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Literal, Self
 
+from graphcell.context import PYNATIVE_MODE, _settings
 from graphcell.ir.primitive import state
 from graphcell.ir.primitives.operators import Strategy
 from graphcell.ir.values import NotConcreteError, Value
-from graphcell.tensor.applications import apply_recorded, is_recorded
+from graphcell.tensor.applications import apply_recorded, is_recorded, recomputing
+from graphcell.tensor.arguments import to_flag
 from graphcell.tensor.errors import USER_ERRORS, locate
 from graphcell.tensor.precision import in_precision, precision
 from graphcell.tensor.tensor import Tensor
@@ -23,6 +25,7 @@ class Primitive:
     name: str = "Primitive"
     in_strategy: Strategy | None = None
     out_strategy: Strategy | None = None
+    _recomputes = False
     # Which inputs it casts in a Cell that `to_float` was called on.
     _casts: ClassVar[Literal["nothing", "parameters", "floats"]] = "parameters"
 
@@ -34,6 +37,9 @@ class Primitive:
             self.name = name
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
+        if self._recomputes and state.interpreter.symbolic and not state.origin.recomputed:
+            with recomputing():
+                return Primitive.__call__(self, *inputs, **named)
         if precision.dtype is not None and self._casts != "nothing":
             inputs, named = in_precision((inputs, named), precision.dtype, self._casts == "parameters")
         try:
@@ -57,6 +63,13 @@ class Primitive:
         if in_strategy is None and out_strategy is not None:
             raise ValueError(f"{self.name} cannot have an out_strategy without an in_strategy.")
         self.in_strategy, self.out_strategy = in_strategy, out_strategy
+        return self
+
+    def recompute(self, mode: bool = True) -> Self:
+        """Have the backward pass compute this operator's values again, and not keep them."""
+        if _settings.mode == PYNATIVE_MODE:
+            raise TypeError("recompute needs GRAPH_MODE. Eager code keeps all of its values.")
+        self._recomputes = to_flag(mode, "mode")
         return self
 
     def add_prim_attr(self, name: str, value: Any) -> Self:

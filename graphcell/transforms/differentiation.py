@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from graphcell.frontend.errors import warn_at
@@ -15,18 +14,17 @@ from graphcell.ir.autodiff import Tape
 from graphcell.ir.dtypes import DType
 from graphcell.ir.graph import close, open_region, replay
 from graphcell.ir.origin import Origin, calling_line
-from graphcell.ir.primitive import at, state
+from graphcell.ir.primitive import state
 from graphcell.ir.primitives.control import custom_vjp
 from graphcell.ir.primitives.elementwise import cast, copy, eq, ne, select, stop_gradient
 from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.primitives.views import broadcast_to, reshaped
 from graphcell.ir.values import NotConcreteError, Value, Var
+from graphcell.tensor.applications import recomputing
 from graphcell.tensor.tensor import Tensor
 
 Tensors = Sequence[Tensor]
 Forward = Callable[[list[Tensor]], tuple[Tensors, Tensors | None, Any]]
-
-_recomputed_calls = itertools.count(1)
 
 
 def _where() -> Origin:
@@ -133,9 +131,7 @@ def pulled_back(seeds: Callable[[], Tensors], linearization: Linearization, save
 @higher_order
 def recomputed(function: Callable[[], Any]) -> Any:
     """`function()`. A tape over a graph saves nothing of it, and repeats its nodes in the backward pass."""
-    if not state.interpreter.symbolic or state.origin.recomputed:
-        return function()
-    with at(replace(state.origin, recomputed=next(_recomputed_calls))):
+    with recomputing():
         return function()
 
 

@@ -8,14 +8,15 @@ from typing import Any
 
 from graphcell.backend.executable import compile_graph
 from graphcell.backend.placement import compile_for_places
-from graphcell.context import _settings
+from graphcell.context import _parallel, _settings
 from graphcell.frontend.capture import Capture
 from graphcell.ir.graph import Graph
 from graphcell.ir.places import resolved
+from graphcell.ir.primitives.messages import connection
+from graphcell.ir.primitives.operators import recording
 from graphcell.ir.printer import format_graph
 from graphcell.ir.simplify import simplify
 from graphcell.ir.verifier import verify
-from graphcell.transforms.distribution import distributed
 from graphcell.transforms.steady_weights import compile_with_steady_weights, steady_inputs
 
 _VERIFY = os.environ.get("GRAPHCELL_VERIFY") == "1"
@@ -24,8 +25,11 @@ _saved = itertools.count()
 
 def build(capture: Capture) -> Any:
     """An executable for a captured graph. `capture.inputs` is empty for a graph that runs under a tape."""
-    if (among_ranks := distributed(capture)) is not None:
-        return among_ranks
+    if _parallel.device_num > 1 or recording.enabled or connection.communicator is not None:
+        from graphcell.transforms.distribution import distributed  # it loads the planner
+
+        if (among_ranks := distributed(capture)) is not None:
+            return among_ranks
     graph = _inspected(capture.graph, "parsed")
     if not is_on_cpu(graph):
         return compile_for_places(_simplified(graph), capture.updates)

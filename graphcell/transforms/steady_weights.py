@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphcell.backend import steady
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.executable import Executable, compile_graph
 from graphcell.backend.fingerprints import fingerprint
@@ -57,7 +56,9 @@ class WithSteadyWeights:
 def compile_with_steady_weights(
     graph: Graph, capture: Capture, positions: Sequence[int]
 ) -> WithSteadyWeights | Executable:
-    parts = steady.split(graph, set(positions), host_target())
+    from graphcell.backend.steady import split  # it loads the lowering
+
+    parts = split(graph, set(positions), host_target())
     if parts is None:
         return compile_graph(graph, capture.updates)
     derivation, rest = parts

@@ -291,3 +291,9 @@ def test_a_file_gets_the_usual_mode_and_is_written_through_a_link(suffix, tmp_pa
     (tmp_path / f"link.{suffix}").symlink_to("real")
     gc.save_checkpoint({"n": 1}, tmp_path / f"link.{suffix}")
     assert (tmp_path / "real").stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_bfloat16_loads_in_a_process_that_has_not_used_it(tmp_path):
+    gc.save_checkpoint([{"name": "w", "data": Tensor([1.5], gc.bfloat16)}], tmp_path / "w.safetensors")
+    program = "import graphcell as gc; assert gc.load_checkpoint('w.safetensors')['w'].item() == 1.5"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

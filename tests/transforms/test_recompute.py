@@ -75,3 +75,12 @@ def test_the_arena_and_the_parallel_plan_shrink():
         return np.array([gc.explain(step, x).arena_bytes, plan.peak_memory])
 
     assert all(sizes(True) < 0.6 * sizes(False))
+
+
+def test_one_operator_can_be_recomputed():
+    def gradient(mish):
+        return gc.explain(gc.grad(lambda x: mish(x) @ x), Tensor(np.linspace(-1, 1, 16).reshape(4, 4)))
+
+    kept, again = gradient(ops.Mish()), gradient(ops.Mish().recompute())
+    np.testing.assert_allclose(again.result.asnumpy(), kept.result.asnumpy())
+    assert (kept.ir.count("tanh("), again.ir.count("tanh(")) == (1, 2)

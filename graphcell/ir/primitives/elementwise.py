@@ -184,7 +184,7 @@ tanh: Primitive = _elementwise(
     "tanh", FLOAT, np.tanh, lambda m, x: m.tanh(x), _slope(lambda out, x: 1 - out * out)
 )
 sigmoid: Primitive = _elementwise(
-    "sigmoid", FLOAT, lambda x: 1 / (1 + np.exp(-x)), lambda m, x: 1 / (1 + m.exp(-x)),
+    "sigmoid", FLOAT, lambda x: 1 / (1 + np.exp(-x)), lambda m, x: m.sigmoid(x),
     _slope(lambda out, x: out * (1 - out)),
 )  # fmt: skip
 erf: Primitive = _elementwise(

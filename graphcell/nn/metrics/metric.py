@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphcell.ir import dtypes
 from graphcell.ir.values import NDArray
 from graphcell.nn import arguments
 from graphcell.tensor.arguments import kind_of
@@ -52,7 +51,7 @@ class Metric(ABC):
         if not isinstance(data, Tensor | np.ndarray | np.generic | list | tuple | int | float):
             raise TypeError(f"{type(self).__name__} takes Tensors, arrays or lists, not {kind_of(data)}.")
         array = np.array(data._contents() if isinstance(data, Tensor) else data)
-        return array.astype(np.float32) if array.dtype == dtypes.bfloat16.numpy else array
+        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 def rearrange_inputs(update: Callable[..., None]) -> Callable[..., None]:

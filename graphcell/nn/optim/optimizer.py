@@ -14,6 +14,7 @@ from graphcell.nn.optim.groups import listed, make_groups
 from graphcell.tensor import operators as P
 from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.tensor.tensor import Tensor
+from graphcell.transforms.composite import HyperMap, Map
 
 __all__ = ["Optimizer"]
 
@@ -62,6 +63,7 @@ class Optimizer(Cell):
         decays_all = self.is_group or self._decays_norms
         self.decay_flags = tuple(decays_all or not ("beta" in p.name or "gamma" in p.name) for p in ordered)
         self.assign = P.Assign()
+        self.hyper_map, self.map_ = HyperMap(), Map()  # for subclasses
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An eager step that stops half way changes nothing: its writes only rebind the values."""

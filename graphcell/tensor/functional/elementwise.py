@@ -6,8 +6,6 @@ import functools
 import math
 from typing import Any
 
-import ml_dtypes
-
 from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic
 from graphcell.tensor import operators as P
@@ -125,7 +123,7 @@ def nan_to_num(input: Any, nan: Any = None, posinf: Any = None, neginf: Any = No
     x = as_tensor(input)
     if x.dtype.kind != "float":
         return x.copy()
-    largest = float(ml_dtypes.finfo(x.dtype.numpy).max)
+    largest = x.dtype.largest
     finite = masked_fill(x, x == math.inf, largest if posinf is None else posinf)
     finite = masked_fill(finite, x == -math.inf, -largest if neginf is None else neginf)
     return masked_fill(finite, isnan(x), 0 if nan is None else nan)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphcell.ir import dtypes
@@ -85,10 +84,13 @@ def _unsorted_segment_sum(x: Any, segment_ids: Any, num_segments: Any) -> Value:
 def _segment_extreme(reduce: reducing.Reduction, of_nothing: str) -> Callable[..., Value]:
     def function(x: Any, segment_ids: Any, num_segments: Any) -> Value:
         x, ids, count = _segments(x, segment_ids, num_segments)
-        limits = (ml_dtypes.finfo if x.dtype.is_inexact else np.iinfo)(x.dtype.numpy)
+        if x.dtype.is_inexact:
+            limit = x.dtype.largest if of_nothing == "max" else -x.dtype.largest
+        else:
+            limit = getattr(np.iinfo(x.dtype.numpy), of_nothing)
         belongs = one_hot(ids, count, axis=0)
         belongs = reshaped(belongs, belongs.shape + (1,) * (x.ndim - ids.ndim))
-        empty = value_of(np.array(getattr(limits, of_nothing), x.dtype.numpy))
+        empty = value_of(np.array(limit, x.dtype.numpy))
         members = arithmetic.where(belongs, x, empty)
         return reduce(members, range(1, 1 + ids.ndim)) if ids.ndim else members
 

@@ -3,9 +3,10 @@
 Each format has a module that maps a file to named NumPy arrays. `matching` puts those into a net.
 """
 
+from graphcell.exchange import export
 from graphcell.train.serialization.errors import CheckpointError
 from graphcell.train.serialization.loading import load_checkpoint
 from graphcell.train.serialization.matching import load_param_into_net
 from graphcell.train.serialization.saving import save_checkpoint
 
-__all__ = ["CheckpointError", "load_checkpoint", "load_param_into_net", "save_checkpoint"]
+__all__ = ["CheckpointError", "export", "load_checkpoint", "load_param_into_net", "save_checkpoint"]

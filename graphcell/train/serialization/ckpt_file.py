@@ -32,7 +32,7 @@ _TEXT = "str"
 _TYPE_NAMES = {
     dtype.name: dtype.name.capitalize().replace("Ui", "UI").replace("Bf", "BF") for dtype in dtypes.ALL
 }
-_DTYPES = {written: dtypes.from_name(name).numpy for name, written in _TYPE_NAMES.items()}
+_DTYPES = {written: dtypes.from_name(name) for name, written in _TYPE_NAMES.items()}
 
 
 class _Piece(NamedTuple):
@@ -148,7 +148,7 @@ def _joined(pieces: list[_Piece]) -> NDArray | str:
         return _text(data, "utf-32-le").rstrip("\0")  # NumPy, which MindSpore writes with, pads ""
     if type not in _DTYPES:
         raise ValueError(f"{name!r} has the type {type[:40]!r}, which a Tensor cannot hold")
-    dtype, found = _DTYPES[type], sum(len(piece.data) for piece in pieces)
+    dtype, found = _DTYPES[type].numpy, sum(len(piece.data) for piece in pieces)
     if shape == (0,) and found:  # how older files write a scalar
         shape = ()
     if found != (needed := math.prod(shape) * dtype.itemsize):

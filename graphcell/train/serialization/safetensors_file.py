@@ -6,12 +6,14 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from graphcell.atomic import replacing
+from graphcell.ir import dtypes
 from graphcell.ir.values import NDArray
 from graphcell.train.serialization.errors import unreadable
 
@@ -53,7 +55,7 @@ def read_safetensors(
             for name in file.keys():
                 if (dtype := file.get_slice(name).get_dtype()) not in _DTYPES:
                     raise ValueError(f"{name!r} has the type {dtype}, which a Tensor cannot hold")
-                arrays[name] = file.get_tensor(name)
+                arrays[name] = tensor_in(file, name)
     except safetensors.SafetensorError as error:
         raise unreadable(path, f"it is a truncated or damaged safetensors file ({error})") from None
     except (ValueError, OverflowError) as error:
@@ -73,3 +75,9 @@ def _checksum(arrays: Mapping[str, NDArray], metadata: Mapping[str, str]) -> str
     for name in names:
         crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
+
+
+def tensor_in(file: Any, name: str) -> NDArray:
+    if file.get_slice(name).get_dtype() == "BF16":
+        _ = dtypes.bfloat16.numpy  # safetensors asks NumPy for it by name, which works only after this
+    return file.get_tensor(name)

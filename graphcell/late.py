@@ -1,0 +1,30 @@
+"""Names that a module imports on first use, which keeps `import graphcell` quick."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def on_first_use(module: str, homes: dict[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for `module`. `homes` gives the module that defines each name, or that it names."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        home = importlib.import_module(f"graphcell.{homes[name]}")
+        found = home if homes[name] == name else getattr(home, name)
+        setattr(sys.modules[module], name, found)
+        return found
+
+    return find
+
+
+class LateModule:
+    """Stands for a module, which it imports when an attribute is read."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module(self._name), attribute)
