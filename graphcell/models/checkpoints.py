@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from graphcell.extras import require
 from graphcell.nn.cell import Cell
+from graphcell.train.serialization.safetensors_file import tensor_in
 
 Location = str | os.PathLike[str]
 
@@ -113,7 +114,7 @@ class Checkpoint:
                 )
             for name, key in stored.items():
                 if (parameter := parameters.get(name)) is not None:
-                    array = files[key].get_tensor(key)
+                    array = tensor_in(files[key], key)
                     array = array.T if _matches(naming.transposed, name) else array
                     if array.shape != parameter.shape or array.dtype.kind in "biu":
                         raise ValueError(

@@ -3,6 +3,8 @@ import os
 import pickle
 import signal
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
