@@ -20,6 +20,7 @@ from graphcell.backend.measuring import KernelReport
 from graphcell.backend.preparation import expand, require_addressable
 from graphcell.backend.recent import Recent
 from graphcell.backend.rewrites import rewritten_for_cpu
+from graphcell.backend.tight_loops import fuse_tight_loops
 from graphcell.ir.graph import Graph, Node
 from graphcell.ir.origin import Origin
 from graphcell.ir.primitives.messages import connection
@@ -126,7 +127,8 @@ def _key(
 def _compile(graph: Graph, updates: Mapping[int, int], target: Target) -> Image:
     require_addressable(graph)
     schedule = lower(graph, updates, target.lanes())
-    return assemble(schedule, plan_memory(schedule), target)
+    plan = plan_memory(schedule)
+    return assemble(fuse_tight_loops(schedule, plan), plan, target)
 
 
 def _sources(

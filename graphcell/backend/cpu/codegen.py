@@ -14,12 +14,12 @@ from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.attention_kernels import emit_attention
 from graphcell.backend.cpu.contraction_kernels import emit_contraction
 from graphcell.backend.cpu.convention import CpuKernel
-from graphcell.backend.cpu.loop_kernels import emit_loops, emit_scatter
+from graphcell.backend.cpu.loop_kernels import emit_loops, emit_repetition, emit_scatter
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.fingerprints import is_built_in
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.loops.expressions import Apply
-from graphcell.backend.loops.kernels import Contraction, Kernel, Loops, Scatter
+from graphcell.backend.loops.kernels import Contraction, Kernel, Loops, Repetition, Scatter
 from graphcell.backend.loops.listing import listing
 from graphcell.backend.recent import Recent
 
@@ -48,6 +48,8 @@ def emit_kernel(name: str, kernel: Kernel, target: Target) -> CpuKernel:
         emit_loops(code, kernel)
     elif isinstance(kernel, Contraction):
         emit_contraction(code, kernel)
+    elif isinstance(kernel, Repetition):
+        emit_repetition(code, kernel)
     elif isinstance(kernel, Attention):
         emit_attention(code, kernel)
     else:
