@@ -83,6 +83,10 @@ def store(key: str, value: Any) -> None:
                 os.unlink(partial, dir_fd=folder)
 
 
+def look_at_source_again() -> None:
+    _source_digest.cache_clear()
+
+
 def describe() -> str:
     try:
         with _opened(create=True) as folder:
@@ -95,7 +99,7 @@ def describe() -> str:
 def _opened(create: bool = False) -> contextlib.AbstractContextManager[int]:
     if capacity() == 0:
         raise OSError("GRAPHCELL_CACHE_SIZE is 0")
-    if _compiler_digest() is None:
+    if _source_digest() is None:
         raise OSError("graphcell's source is missing, or has changed while it ran")
     return _private_folder(create)
 
@@ -128,7 +132,7 @@ def _open_in(folder: int, name: str, flags: int) -> int:
 
 
 def _file_name(key: str) -> str:
-    return hashlib.sha256(f"{_compiler_digest()} {key}".encode()).hexdigest()
+    return hashlib.sha256(f"{_source_digest()} {key}".encode()).hexdigest()
 
 
 def _checksum(name: str, content: bytes) -> bytes:
@@ -138,7 +142,7 @@ def _checksum(name: str, content: bytes) -> bytes:
 
 
 @functools.cache
-def _compiler_digest() -> str | None:
+def _source_digest() -> str | None:
     """None unless the source on disk is surely the one that is running."""
     import llvmlite
 

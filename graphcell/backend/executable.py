@@ -8,19 +8,14 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from graphcell.backend import disk_cache
-from graphcell.backend.arena import plan_memory
 from graphcell.backend.cpu import jit
-from graphcell.backend.cpu.assembly import Image, assemble
+from graphcell.backend.cpu.image import Image
 from graphcell.backend.cpu.program import Program
 from graphcell.backend.cpu.runtime import make_callable
 from graphcell.backend.cpu.target import Target, host_target
 from graphcell.backend.fingerprints import fingerprint, role
-from graphcell.backend.lowering.graphs import lower
 from graphcell.backend.measuring import KernelReport
-from graphcell.backend.preparation import expand, require_addressable
 from graphcell.backend.recent import Recent
-from graphcell.backend.rewrites import rewritten_for_cpu
-from graphcell.backend.tight_loops import fuse_tight_loops
 from graphcell.ir.graph import Graph, Node
 from graphcell.ir.origin import Origin
 from graphcell.ir.primitives.messages import connection
@@ -84,8 +79,10 @@ def compile_graph(
         if program:
             nodes = {site: given[position] for site, position in program.image.sources.items()}
         else:
-            prepared = rewritten_for_cpu(expand(first_pass(graph)))
-            nodes, image = dict(enumerate(prepared.walk())), _compile(prepared, updates, target)
+            from graphcell.backend.cpu.compilation import compile_image
+
+            prepared, image = compile_image(first_pass(graph), updates, target)
+            nodes = dict(enumerate(prepared.walk()))
             sources = _sources(image, nodes, given, roles)
             program = _loaded(replace(image, sources=sources or {}), graph, updates, target)
             if key and sources is not None:
@@ -122,13 +119,6 @@ def _key(
     rank = job and (job.rank, job.size)  # a collective's decomposition depends on it
     parts = structure, pattern, sorted(updates.items()), first_pass.__qualname__, rank, jit.identity(target)
     return structure and hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _compile(graph: Graph, updates: Mapping[int, int], target: Target) -> Image:
-    require_addressable(graph)
-    schedule = lower(graph, updates, target.lanes())
-    plan = plan_memory(schedule)
-    return assemble(fuse_tight_loops(schedule, plan), plan, target)
 
 
 def _sources(

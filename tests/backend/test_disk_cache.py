@@ -1,4 +1,5 @@
 import errno
+import functools
 import os
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 
 import graphcell
 from graphcell.backend import disk_cache, executable
-from graphcell.backend.cpu import codegen
+from graphcell.backend.cpu import codegen, compilation, loading
 from graphcell.backend.executable import CheckFailed
 from graphcell.backend.fingerprints import fingerprint
 from graphcell.backend.recent import Recent
@@ -27,9 +28,9 @@ def folder(tmp_path, monkeypatch):
     """An empty cache on disk, and none in memory."""
     monkeypatch.setenv("GRAPHCELL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("GRAPHCELL_CACHE_SIZE", raising=False)
-    monkeypatch.setattr(disk_cache, "_compiler_digest", lambda: "tests")
+    monkeypatch.setattr(disk_cache, "_source_digest", functools.cache(lambda: "tests"))
     monkeypatch.setattr(executable, "_compiled", Recent(0))
-    monkeypatch.setattr(codegen, "_loaded", Recent(0))
+    monkeypatch.setattr(loading, "_loaded", Recent(0))
     return disk_cache.location()
 
 
@@ -49,7 +50,7 @@ def checked_and_logged(file, heard):
 def test_a_stored_program_takes_its_effects_and_lines_from_the_new_graph(monkeypatch):
     x, first, second = np.ones(3, np.float32), [], []
     lines = [kernel.origin.line for kernel in compiled(checked_and_logged("a.py", first), x).kernels]
-    monkeypatch.setattr(executable, "expand", None)
+    monkeypatch.setattr(compilation, "compile_image", None)
     again = compiled(checked_and_logged("b.py", second), x)
     assert again.run(x)[0].tolist() == [1, 2, 3] == second[0].tolist() and not first
     assert [kernel.origin.line for kernel in again.kernels] == lines
@@ -156,11 +157,12 @@ def test_fingerprints_tell_apart_what_prints_alike():
 
 _RUN = """
 import numpy as np, graphcell as gc
+import sys
 from graphcell.backend.cpu import jit
 calls, module = [], jit._Module
 jit._Module = lambda *arguments: calls.append(1) or module(*arguments)
 x = gc.Tensor(np.ones((300, 300), np.float32))
-print(float(gc.jit(lambda x: x @ x + 1)(x)[0, 0]), bool(calls))
+print(float(gc.jit(lambda x: x @ x + 1)(x)[0, 0]), bool(calls) or "graphcell.backend.lowering" in sys.modules)
 """
 
 

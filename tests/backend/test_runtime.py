@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from graphcell.backend.cpu import codegen, jit
+from graphcell.backend.cpu import codegen, jit, loading
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.executable import CheckFailed, compile_graph
 from graphcell.backend.llvm.functions import Function
@@ -202,8 +202,8 @@ def test_calls_leak_nothing_and_the_arena_goes_with_the_executable():
 def test_code_is_unloaded_once_nothing_refers_to_it(monkeypatch):
     x = sample((3,))
     with monkeypatch.context() as patch:
-        patch.setattr("graphcell.backend.executable._compiled", codegen.Recent(0))
-        patch.setattr(codegen, "_loaded", codegen.Recent(0))
+        patch.setattr("graphcell.backend.executable._compiled", loading.Recent(0))
+        patch.setattr(loading, "_loaded", loading.Recent(0))
         compiled(e.neg, x)
         made, library = [], jit.LoadedCode
         patch.setattr(jit, "LoadedCode", lambda *arguments: made.append(library(*arguments)) or made[-1])
@@ -228,7 +228,7 @@ def test_equal_kernels_and_equal_graphs_compile_once(monkeypatch):
     agree(layers(1), x)
     monkeypatch.setattr(codegen, "emit_kernel", None)
     assert len(agree(layers(12), x).kernels) == 12
-    monkeypatch.setattr("graphcell.backend.executable.lower", None)
+    monkeypatch.setattr("graphcell.backend.cpu.compilation.lower", None)
     with at(Origin("other.py", 3)):
         assert compiled(layers(1), x).kernels[0].origin.file == "other.py"
 

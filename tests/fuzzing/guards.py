@@ -9,6 +9,7 @@ import numpy as np
 
 from graphcell.backend import executable
 from graphcell.backend.arena import plan_memory
+from graphcell.backend.cpu import compilation
 from graphcell.backend.cuda import executable as gpu_executable
 from graphcell.backend.recent import Recent
 from graphcell.ir.graph import replay, trace
@@ -32,7 +33,7 @@ def poisoned(shape, dtype):
 def guard_intermediates(monkeypatch):
     monkeypatch.setattr(executable, "fingerprint", lambda graph: None)  # such a program is for no cache
     monkeypatch.setattr(gpu_executable, "_compiled", Recent(0))
-    for module in (executable, gpu_executable):
+    for module in (compilation, gpu_executable):
         monkeypatch.setattr(module, "plan_memory", _without_an_arena)
 
 

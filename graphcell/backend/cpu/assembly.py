@@ -1,15 +1,15 @@
-"""Lays a schedule out as an image: tables and object code that hold no address, and so can be stored."""
+"""Lays a schedule out as an image: instructions, slots and the kernels' code."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from graphcell.backend.arena import MemoryPlan, aligned
-from graphcell.backend.cpu.codegen import KernelCode, compile_kernels
+from graphcell.backend.cpu.codegen import compile_kernels
 from graphcell.backend.cpu.convention import PARALLEL_WORK
+from graphcell.backend.cpu.image import Image, KernelCode
 from graphcell.backend.cpu.records import INSTRUCTION_WORDS, WORD, Frame, Opcode
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.loops.costs import operations, traffic
@@ -31,26 +31,8 @@ from graphcell.backend.schedule import (
 )
 from graphcell.ir import dtypes
 from graphcell.ir.primitives.messages import Route
-from graphcell.ir.values import NDArray
 
 _BRIEF_WORK = 1 << 12  # done sooner than the GIL could change hands
-
-
-@dataclass(frozen=True)
-class Image:
-    # A call names its kernel and its operands, and an exchange its route, by their positions below.
-    code: NDArray
-    kernels: Sequence[KernelCode]
-    operands: NDArray
-    routes: Sequence[tuple[Route, int]]  # each with the size of an element
-    offsets: Sequence[int]  # of each slot in the frame; arguments, results and constants lie elsewhere
-    constants: Mapping[int, NDArray]  # by slot
-    updated: frozenset[int]  # the slots of the arguments that are written
-    arena_offset: int
-    arena_bytes: int
-    is_brief: bool
-    launches: Sequence[tuple[str, int, int, int]]  # the summary, site, operations and bytes of each call
-    sources: Mapping[int, int] = field(default_factory=dict)  # leads from a site back to the graph as given
 
 
 def assemble(schedule: Schedule, plan: MemoryPlan, target: Target) -> Image:

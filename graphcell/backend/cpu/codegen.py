@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from graphcell.backend import disk_cache
@@ -14,6 +13,8 @@ from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.attention_kernels import emit_attention
 from graphcell.backend.cpu.contraction_kernels import emit_contraction
 from graphcell.backend.cpu.convention import CpuKernel
+from graphcell.backend.cpu.image import KernelCode
+from graphcell.backend.cpu.loading import loaded_code
 from graphcell.backend.cpu.loop_kernels import emit_loops, emit_repetition, emit_scatter
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.fingerprints import is_built_in
@@ -21,25 +22,6 @@ from graphcell.backend.llvm.functions import Function
 from graphcell.backend.loops.expressions import Apply
 from graphcell.backend.loops.kernels import Contraction, Kernel, Loops, Repetition, Scatter
 from graphcell.backend.loops.listing import listing
-from graphcell.backend.recent import Recent
-
-
-@dataclass(frozen=True)
-class KernelCode:
-    name: str  # stands for the kernel and the target
-    code: jit.ObjectCode
-    units: int
-    scratch_bytes: int
-
-
-@dataclass(frozen=True)
-class LoadedKernel:
-    code: KernelCode
-    address: int
-    library: jit.LoadedCode  # keeps the code loaded
-
-
-_loaded: Recent[LoadedKernel] = Recent(1024)
 
 
 def emit_kernel(name: str, kernel: Kernel, target: Target) -> CpuKernel:
@@ -62,7 +44,7 @@ def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[KernelCod
     setting = jit.identity(target)
     names = [f"k{hashlib.sha256((setting + _text(kernel)).encode()).hexdigest()}" for kernel in kernels]
     with jit.lock:
-        found = {name: _known(name) for name in set(names)}
+        found: dict[str, Any] = {name: loaded_code(name) or disk_cache.load(name) for name in set(names)}
         missing = {name: kernel for name, kernel in zip(names, kernels) if found[name] is None}
         sizes = []
 
@@ -82,20 +64,3 @@ def _text(kernel: Kernel) -> str:
     """A primitive from outside graphcell may mean something else next time, so no other text equals its."""
     primitives = {expr.primitive for expr in kernel.expressions if isinstance(expr, Apply)}
     return listing(kernel) if all(map(is_built_in, primitives)) else os.urandom(16).hex()
-
-
-def _known(name: str) -> Any:
-    loaded = _loaded.get(name)
-    return loaded.code if loaded else disk_cache.load(name)
-
-
-def load_kernels(codes: Sequence[KernelCode]) -> list[LoadedKernel]:
-    """The codes must be distinct."""
-    with jit.lock:
-        found = {code.name: loaded for code in codes if (loaded := _loaded.get(code.name))}
-        if missing := [code for code in codes if code.name not in found]:
-            library = jit.LoadedCode([code.code for code in missing])
-            for code in missing:
-                found[code.name] = LoadedKernel(code, library[code.name], library)
-                _loaded.put(code.name, found[code.name])
-    return [found[code.name] for code in codes]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphcell.backend.cpu.assembly import Image
-from graphcell.backend.cpu.codegen import load_kernels
+from graphcell.backend.cpu.image import Image
+from graphcell.backend.cpu.loading import load_kernels
 from graphcell.backend.cpu.records import WORD, Header, Opcode
 from graphcell.backend.cpu.results import LARGE_BYTES
 from graphcell.backend.cpu.target import Target

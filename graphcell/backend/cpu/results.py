@@ -10,7 +10,6 @@ import ctypes
 import mmap
 from enum import IntEnum
 
-from graphcell.backend.arena import ALIGNMENT
 from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.records import WORD, read_word
 from graphcell.backend.llvm.functions import Function
@@ -21,6 +20,7 @@ from graphcell.backend.llvm.values import Value, smaller, where
 LARGE_BYTES = 1 << 14
 _MOST_SPARE_BLOCKS = 256
 _MOST_SPARE_BYTES = 128 << 20
+_CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
 _FUNCTIONS = ("take_block", "take_zeroed_block", "resize_block", "return_block")  # in NumPy's order
 
@@ -85,7 +85,7 @@ def _new_block() -> Function:
     """new_block(bytes) -> an aligned block, or 0. A large one lies on huge pages, if the system has them."""
     function = Function("new_block", [I64], I64)
     (nbytes,) = function.arguments
-    alignment = where(nbytes >= _HUGE_PAGE, nbytes.like(_HUGE_PAGE), ALIGNMENT)
+    alignment = where(nbytes >= _HUGE_PAGE, nbytes.like(_HUGE_PAGE), _CACHE_LINE)
     room = alignment + WORD * len(_Block)
     allocation = function.call("PyMem_RawMalloc", nbytes + room, result=I64)
     with function.if_(allocation == 0):
