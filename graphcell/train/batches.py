@@ -14,7 +14,8 @@ from graphcell.ir.values import Array, aligned_copy
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.trees import children
 
-_PLAIN_DTYPES = frozenset(dtype.numpy for dtype in dtypes.ALL)
+# Without bfloat16, whose library is slow to import.
+_PLAIN_DTYPES = frozenset(dtype.numpy for dtype in dtypes.ALL if dtype is not dtypes.bfloat16)
 
 
 def as_tensors(batch: Any) -> Any:
