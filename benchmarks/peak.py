@@ -1,6 +1,7 @@
 """The processor's peak rate of float32 multiply-adds, from a loop that touches no memory."""
 
 import ctypes
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ from graphcell.backend.llvm.types import F32, I64
 from graphcell.backend.llvm.values import multiply_add
 
 _CHAINS = 12  # independent ones, enough to hide the latency of two units
-_TRIPS = 20_000_000
+_TRIPS = 10_000_000
 
 
 def peak_gflops(threads: int) -> float:
@@ -27,10 +28,16 @@ def peak_gflops(threads: int) -> float:
     library = jit.Library([function], target)
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["spin"])
 
+    cores = sorted(os.sched_getaffinity(0))
+
+    def spin_on(thread: int) -> None:
+        os.sched_setaffinity(0, [cores[thread % len(cores)]])  # of this thread alone
+        spin((ctypes.c_float * 16)(*[0.5] * 16))
+
     def seconds() -> float:
         start = time.perf_counter()
-        list(pool.map(spin, [(ctypes.c_float * 16)(*[0.5] * 16) for _ in range(threads)]))
+        list(pool.map(spin_on, range(threads)))
         return time.perf_counter() - start
 
     with ThreadPoolExecutor(threads) as pool:
-        return 2 * target.lanes() * _CHAINS * _TRIPS * threads / min(seconds() for _ in range(10)) / 1e9
+        return 2 * target.lanes() * _CHAINS * _TRIPS * threads / min(seconds() for _ in range(30)) / 1e9
