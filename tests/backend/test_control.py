@@ -182,3 +182,18 @@ def test_a_custom_gradient_is_the_identity_going_forward():
         lambda x: custom_vjp(x * 2, x, results=1, backward=trace(lambda *a: [a[0]], [x.type] * 3)),
         sample((3,)),
     )
+
+
+@pytest.mark.parametrize("count", [0, 1, 1024, 2500])
+def test_a_loop_of_tiny_steps_is_one_kernel(count):
+    def function(n, a, b):
+        def step(i, a, b):
+            (c,) = choose(
+                reduce_sum(a, axes=(0,)) > 40, lambda: [v.reverse(a, axes=(0,)) - 3], lambda: [a + 1]
+            )
+            return b, c
+
+        return repeat(n, step, a, b)
+
+    executable = agree(function, np.array(count), *[sample((20,), dtypes.int32, seed) for seed in (0, 1)])
+    assert executable.kernels[-1].summary.startswith("repetition")

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphcell.backend.cpu.convention import CpuKernel
-from graphcell.backend.cpu.tiling import Right, Tiling, count
+from graphcell.backend.cpu.tiling import ROUND, Right, Tiling, count
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point
 from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Expr, loads
 from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Contraction
 
-_ROUND = 16  # steps of the depth
 _LONG_WORK = 1 << 22
 _MOST_UNROLLED_PRODUCTS = 96
 
@@ -97,7 +96,7 @@ class DepthBlock:
         """A number of steps that divides `extent`."""
         if self.tiling.right is Right.DOT:
             return self.tiling.width
-        return next(size for size in range(_ROUND, 0, -1) if extent % size == 0) if each_round else 1
+        return next(size for size in range(ROUND, 0, -1) if extent % size == 0) if each_round else 1
 
     def _in_round(
         self, start: Step, size: int, products: int, each_round: EachRound | None
@@ -107,7 +106,7 @@ class DepthBlock:
                 each_round(start.local, size)
             yield start
             return
-        if each_round and size >= _ROUND // 4:
+        if each_round and size >= ROUND // 4:
             each_round(start.local, size)
         unrolled = math.gcd(size, 4 if products <= 12 else 2) if self.is_long else 1
         for group in self.code.range(size // unrolled):
@@ -119,7 +118,7 @@ class DepthBlock:
     ) -> Iterator[Step]:
         extent, *rest = parts
         first = Step(outer.local * extent, outer.whole * extent)
-        if each_round and self.tiling.right is not Right.DOT and math.prod(parts) <= _ROUND:
+        if each_round and self.tiling.right is not Right.DOT and math.prod(parts) <= ROUND:
             each_round(outer.local * math.prod(parts), math.prod(parts))
             each_round = None
         if rest:

@@ -18,7 +18,7 @@ _WORTH_TRANSPOSING = 1 << 14  # elements; below that, gathering costs less than 
 _WORTH_INTERLEAVING = 1 << 18
 _LONG_CHAINS = ("exp", "tanh", "sigmoid", "erf", "log", "sin", "cos", "sqrt")
 _LIGHT = 18  # additions
-_ACCUMULATORS = 4  # independent vectors of partial results hide the latency of an addition
+_ACCUMULATORS = (1, 2, 4)  # independent vectors of partial results hide the latency of an addition
 
 Positions = dict[Axis, Index]
 
@@ -41,16 +41,13 @@ class Nest:
         if self.vector is None or not self.is_contiguous:
             return self
         exprs = walk(store.value for store in stores)
-        is_light_sum = any(store.reducer for store in stores) and cost(exprs) < _LIGHT
-        registers = _ACCUMULATORS if is_light_sum else interleaving(kernel, exprs)
-        # Lanes of partial results have to be added up in the end, which a short row does not repay.
-        least = self.width * (4 if self.vector in self.inner and is_light_sum else 1)
-        while registers > 1 and (
-            self.vector.extent < registers * least
-            or self.vector.extent % (registers * self.width)
-            and not is_light_sum
-        ):
-            registers //= 2
+        vectors, rest = divmod(self.vector.extent, self.width)
+        if any(store.reducer for store in stores) and cost(exprs) < _LIGHT:
+            # Lanes of partial results have to be added up in the end, which a short row does not repay.
+            affordable = vectors // 4 if self.vector in self.inner else vectors
+            registers = max(count for count in _ACCUMULATORS if count <= max(affordable, 1))
+        else:
+            registers = 1 if rest else math.gcd(interleaving(kernel, exprs), vectors)
         return replace(self, width=self.width * registers)
 
 

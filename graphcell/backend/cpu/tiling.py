@@ -18,6 +18,7 @@ from graphcell.backend.loops.indices import Axis, split_extents
 from graphcell.backend.loops.kernels import Contraction
 from graphcell.backend.lowering.packed import PANEL
 
+ROUND = 16  # steps of the depth between two bouts of prefetching
 _MOST_ROWS = 12  # each may need an address register
 _FEW_ROWS = 512
 _STREAMED = 1 << 18  # elements
@@ -136,7 +137,7 @@ def _most_direct_reuses(kernel: Contraction, width: int, left_is_scattered: bool
         return 0
     stride, itemsize = right.index.stride(kernel.depth), kernel.left.dtype.itemsize
     if stride is None:  # windows, which overlap, so that a packed copy would be larger
-        return 2 if left_is_scattered else 6
+        return 2 if left_is_scattered or kernel.depth.extent > 256 else 6
     if abs(stride) <= PANEL or abs(stride) * kernel.depth.extent * itemsize <= 32 << 10:
         return math.inf
     return 6 if abs(stride) * itemsize <= 512 else 2
@@ -181,8 +182,8 @@ def _with_depth_blocks(kernel: Contraction, tile: Tiling, target: Target) -> Til
     level = next(level for level in range(len(parts)) if math.prod(parts[level + 1 :]) <= most)
     fitting = most // math.prod(parts[level + 1 :])
     step = count(parts[level], count(parts[level], fitting))
-    if step < parts[level]:  # blocks begin at whole vectors, and rounds
-        multiple = 16 // math.gcd(16, math.prod(parts[level + 1 :]))
+    multiple = ROUND // math.gcd(ROUND, math.prod(parts[level + 1 :]))
+    if multiple <= fitting:  # blocks then begin at whole rounds and whole vectors
         step = min(count(step, multiple) * multiple, parts[level])
     return replace(tile, depth_parts=parts, depth_level=level, depth_step=step)
 

@@ -195,8 +195,9 @@ class Function:
             *self._phis(head, entry, latch, head.changed | body.changed),
             *(*head.lines, *body.lines, f"br label %{latch}", f"{latch}:", f"br label %{top}", f"{end}:"),
         )
-        for variable, name in head.changed.items():
-            self._assign(variable, name)
+        for variable in head.carried:
+            if variable in head.changed or variable in body.changed:
+                self._assign(variable, head.held[variable])  # as the last test left it
 
     @contextmanager
     def if_(self, condition: Value) -> Iterator[None]:
