@@ -1,11 +1,13 @@
 """One contender in a process of its own. It reads requests and writes replies, one line of JSON each."""
 
+import ctypes
 import gc
 import importlib
 import itertools
 import json
 import os
 import re
+import signal
 import sys
 import time
 import traceback
@@ -18,6 +20,7 @@ from benchmarks.harness import median_call
 from benchmarks.workloads import WORKLOADS
 
 _CHECKED_STEPS = 3
+_PR_SET_PDEATHSIG = 1
 
 
 class Session:
@@ -60,6 +63,7 @@ def _memory(field: str) -> float:
 
 
 def serve(name: str) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # so as not to outlive the command
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints goes to the log
     session: Any = None

@@ -39,13 +39,6 @@ def layer_norm(name, size):
     return nn.LayerNorm((size,), gamma_init=gain, beta_init=bias, epsilon=1e-5)
 
 
-def padded_pool():
-    """After a ReLU, zeros are as good as any padding, and they keep MindSpore on its fast kernel."""
-    if ms.__name__ == "mindspore":
-        return nn.SequentialCell(nn.ZeroPad2d(1), nn.MaxPool2d(3, 2))
-    return nn.MaxPool2d(3, 2, "pad", padding=1)
-
-
 def embedding(name, count, width):
     return nn.Embedding(count, width, embedding_table=Tensor(weights.weight(name, count, width)))
 
@@ -131,7 +124,7 @@ class ResNet(nn.Cell):
         super().__init__()
         self.body = nn.SequentialCell(
             *(conv("stem", 3, 64, 7, 2, 3), batch_norm("stem.norm", 64), nn.ReLU()),
-            padded_pool(),
+            nn.MaxPool2d(3, 2, "pad", padding=1),
             *[Residual(str(k), *block) for k, block in enumerate(weights.RESNET_BLOCKS)],
         )
         self.head = dense("head", 512, classes)
