@@ -15,6 +15,9 @@ from benchmarks.processes import OUTPUT
 from benchmarks.sections import SECTIONS, Options
 from benchmarks.workloads import WORKLOADS
 
+# Their contenders run one after another, so a run without some peer keeps that peer's last figure.
+_BY_COLUMN = ("first_call", "memory", "attention")
+
 
 def _parse() -> argparse.Namespace:
     cores, peers = len(os.sched_getaffinity(0)), [name for name in CONTENDERS if name != OURS]
@@ -78,7 +81,8 @@ def main() -> int:
             results["machine"] = _machine(given.threads)
         rows = {}
         for name, row in SECTIONS[section](options):
-            rows[name] = results["sections"].setdefault(section, {})[name] = row
+            saved = results["sections"].setdefault(section, {})
+            rows[name] = saved[name] = saved.get(name, {}) | row if section in _BY_COLUMN else row
             _save(given.results, results)
             print(f"{section}: {report.line(section, name, row)}", file=sys.stderr, flush=True)
             problems = {column: found for column, found in row.items() if isinstance(found, str)}
