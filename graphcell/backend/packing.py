@@ -61,8 +61,8 @@ def pack_weights(graph: Graph, steady: Set[int], lanes: int) -> Graph:
         if node.primitive is matmul:
             x = views.transpose(x, perm=(1, 0)) if params["transpose_a"] else x
             return [packed_matmul(x, pack_matrix(w, params["transpose_b"]), columns=node.outputs[0].shape[1])]
-        transformed = winograd.pays_off(x.dtype, x.shape, w.shape, params["geometry"], is_prepared=True)
-        return [packed_conv(x, pack_kernels(w, transformed), shape=w.shape, geometry=params["geometry"])]
+        side = winograd.prepared_side(x.dtype, x.shape, w.shape, params["geometry"])
+        return [packed_conv(x, pack_kernels(w, side), shape=w.shape, geometry=params["geometry"])]
 
     return rewrite(graph, visit)
 
@@ -106,11 +106,12 @@ def _pack_matrix(w: Value, is_transposed: bool) -> Value:
     return _in_panels(views.transpose(w, perm=(1, 0)) if is_transposed else w)
 
 
-def _pack_kernels(w: Value, transformed: bool) -> Value:
+def _pack_kernels(w: Value, side: int | None) -> Value:
+    """With the `side` of Winograd's tiles, they are transformed for those."""
     (outputs, inputs), by_tap = w.shape[:2], views.transpose(w, perm=(2, 3, 1, 0))
-    if not transformed:
+    if side is None:
         return _in_panels(views.reshaped(by_tap, (w.type.size // outputs, outputs)))
-    matrix = sources.literal(winograd.kernel_transform(), w.type.place)
+    matrix = sources.literal(winograd.kernel_transform(side), w.type.place)
     by_tap = stored(views.reshaped(by_tap, (matrix.shape[1], inputs * outputs)))
     points = matmul(matrix, by_tap, transpose_a=False, transpose_b=False)
     return _in_panels(views.reshaped(points, (matrix.shape[0], inputs, outputs)))

@@ -61,6 +61,7 @@ def test_no_copy_is_kept_that_would_save_no_time(rows):
         ((1, 48, 9, 7), (40, 48, 3, 3), ConvGeometry((2, 1), SAME), (3, 432, 16)),
         ((3, 3, 20, 20), (120, 3, 7, 7), ConvGeometry((2, 2), ((3, 3), (3, 3))), (8, 147, 16)),
         ((1, 128, 31, 30), (72, 128, 3, 3), ConvGeometry(padding=((2, 1), (1, 3))), (36, 5, 128, 16)),
+        ((1, 448, 8, 8), (464, 448, 3, 3), ConvGeometry(padding=SAME), (16, 29, 448, 16)),
     ],
 )
 def test_a_convolution_keeps_its_kernels_and_the_scale_of_its_norm(image, kernel, geometry, kept):

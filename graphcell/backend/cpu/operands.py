@@ -15,7 +15,7 @@ from graphcell.backend.loops.expressions import Load
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Contraction
 
-_STREAM_LEAD = 192  # elements
+_STREAM_LEAD = 768  # elements, which a tile's streams divide among them
 
 
 class LeftOperand:
@@ -103,6 +103,7 @@ class RightOperand:
         points = [block.at(ZERO, j + across, k.whole + along, lanes) for j in columns]
         if self.tiling.streams and isinstance(self.expr, Load):
             per_line = LINE_BYTES // (width * self.expr.dtype.itemsize) if along is ZERO else 1
+            lead = max(_STREAM_LEAD // len(points[::per_line]), _STREAM_LEAD // 6)
             for point in points[::per_line]:
-                point.prefetch(self.expr.buffer, self.expr.index + _STREAM_LEAD, near=True)
+                point.prefetch(self.expr.buffer, self.expr.index + lead, near=True)
         return [point.real(self.expr) for point in points]

@@ -22,7 +22,10 @@ ROUND = 16  # steps of the depth between two bouts of prefetching
 _MOST_ROWS = 12  # each may need an address register
 _FEW_ROWS = 512
 _STREAMED = 1 << 18  # elements
+_STREAMED_DEPTH = 1024  # each new block has to start its streams again
+_SHORT_DEPTH = 160
 _NEAR_BYTES = 28 << 10  # of the first-level cache
+_ROW_BYTES = 1536  # of one row of the left operand in a block
 _TILES_PER_STRIP = 8  # when the left operand is packed
 
 
@@ -98,9 +101,14 @@ def _is_contiguous(expr: Expr, axis: Axis, width: int) -> bool:
 
 def choose_tiling(kernel: Contraction, target: Target) -> Tiling:
     tile = min(_tiles(kernel, target), key=lambda tile: _cycles(kernel, tile, target))
-    is_large = kernel.batch.extent * kernel.column.extent * kernel.depth.extent >= _STREAMED
-    tile = replace(tile, streams=is_large and kernel.row.extent <= tile.rows and not tile.packs_right)
-    return _with_units(kernel, _with_depth_blocks(kernel, tile, target), target)
+    tile = replace(tile, streams=_is_far(kernel) and kernel.row.extent <= tile.rows and not tile.packs_right)
+    return _with_units(kernel, _with_depth_blocks(kernel, tile), target)
+
+
+def _is_far(kernel: Contraction) -> bool:
+    """Whether the right operand is too large to be waiting in a core's own cache."""
+    used = kernel.batch.extent * kernel.column.extent * kernel.depth.extent
+    return any(min(used, load.buffer.size) >= _STREAMED for load in loads([kernel.right]))
 
 
 def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
@@ -120,8 +128,9 @@ def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
         packing = Right.TRANSPOSED if _is_contiguous(right, depth, width) else Right.GATHERED
     far_apart = not _is_contiguous(left, depth, 2) and left.index.stride(row) == 1 and row.extent > 32
     reuses = _most_direct_reuses(kernel, width, far_apart) if packing is Right.COPIED else 0
+    most_rows = 16 if row.extent <= 16 else _MOST_ROWS  # those of a lone tile are at constant distances
     for vectors in range(1, min(count(column.extent, width), 6) + 1):
-        for rows in range(1, min(row.extent, spare // vectors - 1, _MOST_ROWS) + 1):
+        for rows in range(1, min(row.extent, spare // vectors - 1, most_rows) + 1):
             direct = count(row.extent, rows) <= reuses
             packs_left = far_apart and (
                 column.extent > vectors * width or (left.index.stride(depth) or 0) >= 256
@@ -154,24 +163,27 @@ def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
     step = max(products / 2, loaded / 2, (products + loaded + 3) / 4, 5, streamed * target.vector_bytes / 28)
     splits_lines = not is_dot and vectors * target.vector_bytes % LINE_BYTES != 0
     step += loaded / 8 + 0.75 * splits_lines
-    blocks = count(depth, _deepest_block(kernel, tile, target))
-    per_tile = step * depth / tile.width + 4 * products if is_dot else step * depth + 2 * products * blocks
-    packing = tile.right.value * depth * count(columns, tile.columns) * vectors * tile.packs_right
-    return count(rows, tile.rows) * count(columns, tile.columns) * (per_tile + 20) + packing
+    blocks = count(depth, _deepest_block(kernel, tile))
+    per_tile = step * depth / tile.width + 4 * products if is_dot else step * depth + 3 * products * blocks
+    # Only a lone tile keeps the memory busy all the time.
+    lines = depth * tile.columns * kernel.left.dtype.itemsize / LINE_BYTES
+    waiting = 2.5 * lines if (tile.rows < rows or tile.packs_right) and _is_far(kernel) else 0
+    fetching = tile.right.value * tile.packs_right * depth * vectors + waiting
+    return count(columns, tile.columns) * (count(rows, tile.rows) * (per_tile + 20) + fetching)
 
 
-def _deepest_block(kernel: Contraction, tile: Tiling, target: Target) -> int:
-    itemsize = kernel.left.dtype.itemsize
-    if tile.packs_left:  # a strip of rows shares the first-level cache with one panel of columns at a time
-        return _NEAR_BYTES // (tile.strip_rows + tile.columns) // itemsize
-    # A tile's rows stay there while a narrow panel passes. A wide one would displace them anyway.
-    return (4096 if target.vector_bytes == LINE_BYTES else 1536) // itemsize
+def _deepest_block(kernel: Contraction, tile: Tiling) -> int:
+    """A tile's rows stay in the first-level cache, or a packed strip of them and one panel of columns do."""
+    nbytes = _NEAR_BYTES // (tile.strip_rows + tile.columns) if tile.packs_left else _ROW_BYTES
+    most = _STREAMED_DEPTH if tile.streams else nbytes // kernel.left.dtype.itemsize
+    # A short depth stays whole, which spares keeping the sums of all strips from one block to the next.
+    return max(most, _SHORT_DEPTH) if kernel.depth.extent <= _SHORT_DEPTH else most
 
 
-def _with_depth_blocks(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
+def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
     indices = [index for expr in walk([kernel.left, kernel.right]) for index in indices_of(expr)]
     parts = split_extents(kernel.depth, indices)
-    most = _deepest_block(kernel, tile, target)
+    most = _deepest_block(kernel, tile)
     if tile.right is Right.DOT:
         if parts[-1] % tile.width:
             parts = (kernel.depth.extent,)
@@ -202,8 +214,9 @@ def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
 
     def fits(strips: int, panels: int) -> bool:
         sums = strip_rows * (strips if tile.block_depth < depth else 1)
-        blocks = 4 if looks_ahead(kernel, replace(tile, strips=all_strips)) else 2
-        held = max(blocks * tile.block_depth * (panels > together), sums)
+        held = max(
+            4 * tile.block_depth * (panels > together), 2 * sums
+        )  # with room for the next block, and rows
         return held * panels * tile.columns * itemsize <= target.cache_bytes
 
     def cycles(unit: tuple[int, int]) -> float:

@@ -2,7 +2,7 @@
 
 The image is cut into 6 x 6 tiles. Each tile and each kernel is transformed so that their convolution becomes
 an elementwise product, which over all channels is 36 matrix products. The weight gradient is the transpose of
-the same steps.
+the same steps. Kernels that are kept between calls may use 4 x 4 tiles instead, in the same way.
 """
 
 from __future__ import annotations
@@ -30,41 +30,59 @@ from graphcell.ir.primitives.contractions import ConvGeometry
 from graphcell.ir.types import Shape
 from graphcell.ir.values import NDArray
 
-_TAPS, _OUTPUTS, _SIDE = 3, 4, 6
-# Polynomials are evaluated here and at infinity. These lose fewer digits than the usual 0, 1, -1, 2 and -2.
-_POINTS = (0, 0.625, -0.625, 1.5, -1.5)
+_TAPS = 3
+_SIDE = 6  # of a tile, unless its kernels are prepared
+# For each side: polynomials are evaluated here and at infinity. The five lose fewer digits than 0, ±1 and ±2.
+_POINTS = {6: (0, 0.625, -0.625, 1.5, -1.5), 4: (0, 1, -1)}
 
 
 @functools.cache
-def _matrices() -> tuple[NDArray, NDArray, NDArray]:
+def _matrices(side: int) -> tuple[NDArray, NDArray, NDArray]:
     """For tiles, kernels and results, such that y = results.T @ ((tiles @ x) * (kernels @ w))."""
-    polynomial = np.polynomial.polynomial
-    basis = [polynomial.polyfromroots([q for q in _POINTS if q != p]) for p in _POINTS]
-    tiles = np.array([*[[*row, 0] for row in basis], polynomial.polyfromroots(_POINTS)])
-    scales = np.array([*[polynomial.polyval(p, row) for p, row in zip(_POINTS, basis)], 1])
-    kernels, results = (np.vstack([np.vander(_POINTS, n, True), np.eye(n)[-1]]) for n in (_TAPS, _OUTPUTS))
+    polynomial, points = np.polynomial.polynomial, _POINTS[side]
+    basis = [polynomial.polyfromroots([q for q in points if q != p]) for p in points]
+    tiles = np.array([*[[*row, 0] for row in basis], polynomial.polyfromroots(points)])
+    scales = np.array([*[polynomial.polyval(p, row) for p, row in zip(points, basis)], 1])
+    kernels, results = (np.vstack([np.vander(points, n, True), np.eye(n)[-1]]) for n in (_TAPS, _step(side)))
     return tiles, kernels / scales[:, None], results
 
 
-def _tile_counts(size: Ints) -> list[int]:
-    return [-(-dim // _OUTPUTS) for dim in size]
+def _step(side: int) -> int:
+    """From one tile to the next, which is also the side of its results."""
+    return side - _TAPS + 1
 
 
-def pays_off(
-    dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry, is_prepared: bool = False
-) -> bool:
-    """Whether the products saved outweigh writing and reading the transformed arrays.
+def _tile_counts(size: Ints, side: int) -> list[int]:
+    return [-(-dim // _step(side)) for dim in size]
 
-    Kernels that are `is_prepared` were transformed beforehand, and only have to be read.
-    """
-    plain = (geometry.strides, geometry.dilations, geometry.groups) == ((1, 1), (1, 1), 1)
-    if not plain or dtype is not dtypes.float32 or kernel[2:] != (_TAPS, _TAPS):
-        return False
+
+def _time(image: Shape, kernel: Shape, geometry: ConvGeometry, side: int, is_prepared: bool) -> float:
+    """As a part of the direct convolution's. Moving an element is counted as so many products."""
     size, (outputs, inputs) = geometry.output_size(image, kernel), kernel[:2]
-    tiles, direct = image[0] * math.prod(_tile_counts(size)), image[0] * math.prod(size) * math.prod(kernel)
-    # Each of these costs about as much as 50 products.
-    moved = tiles * (inputs + outputs) + (0.3 if is_prepared else 2) * inputs * outputs
-    return direct >= 1 << 26 and _SIDE**2 * (tiles * inputs * outputs + 50 * moved) < 0.85 * direct
+    tiles = image[0] * math.prod(_tile_counts(size, side))
+    # Prepared kernels only have to be read, and that overlaps with the products.
+    per_weight = max(tiles, 16) + 3 if is_prepared else tiles + 100
+    products = side**2 * (per_weight * inputs * outputs + 50 * tiles * (inputs + outputs))
+    return products / (image[0] * math.prod(size) * math.prod(kernel))
+
+
+def _applies(dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry) -> bool:
+    plain = (geometry.strides, geometry.dilations, geometry.groups) == ((1, 1), (1, 1), 1)
+    is_large = image[0] * math.prod(geometry.output_size(image, kernel)) * math.prod(kernel) >= 1 << 26
+    return plain and is_large and dtype is dtypes.float32 and kernel[2:] == (_TAPS, _TAPS)
+
+
+def pays_off(dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry) -> bool:
+    """Whether the products saved outweigh writing and reading the transformed arrays."""
+    return _applies(dtype, image, kernel, geometry) and _time(image, kernel, geometry, _SIDE, False) < 0.85
+
+
+def prepared_side(dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeometry) -> int | None:
+    """Of the best tiles, if any, for kernels transformed beforehand. Small ones have fewer points to read."""
+    if not _applies(dtype, image, kernel, geometry):
+        return None
+    time, side = min((_time(image, kernel, geometry, side, True), side) for side in _POINTS)
+    return side if time < 0.85 else None
 
 
 def _weighted_sum(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
@@ -93,7 +111,7 @@ def _weighted_sum(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
 def _transform(block: Block, x: Formula, matrix: NDArray, order: Ints) -> Formula:
     """matrix @ square @ matrix.T for each square in the last two axes, stored with its axes in `order`."""
     points, (new, old), rows = x.shape[:-2], matrix.shape, matrix.tolist()
-    skewed = len(points) + 1 if new == _SIDE else None  # all 36 points are written at once
+    skewed = len(points) + 1 if new >= old else None  # all the points are written at once
     result, outer = (
         formulas.allocated(x.dtype, (*points, new, new), order, skewed),
         outer_axis(math.prod(points)),
@@ -112,31 +130,32 @@ def _transform(block: Block, x: Formula, matrix: NDArray, order: Ints) -> Formul
 def _transformed_tiles(
     block: Block, x: Formula, starts: Ints, counts: Ints, matrix: NDArray, layout: Layout
 ) -> Formula:
-    """[36, tile, channel], from the tiles of an image that begins at `starts`."""
-    side = matrix.shape[1]
-    covered = [(count - 1) * _OUTPUTS + side for count in counts]
-    tiles = formulas.windows(laid_out(block, x, starts, covered, layout), (side, side), (_OUTPUTS, _OUTPUTS))
+    """[point, tile, channel], from the tiles of an image that begins at `starts`."""
+    side, window = matrix.shape
+    covered = [(count - 1) * _step(side) + window for count in counts]
+    tiles = formulas.windows(laid_out(block, x, starts, covered, layout), (window,) * 2, (_step(side),) * 2)
     tiles = formulas.transpose(tiles, (*layout.order, 4, 5))
     if layout.order == CHANNELS_LAST:
         transformed = _transform(block, tiles, matrix, order=(0, 1, 2, 4, 5, 3))
-        by_tile = formulas.reshape(transformed, (math.prod(tiles.shape[:3]), x.shape[1], _SIDE**2))
+        by_tile = formulas.reshape(transformed, (math.prod(tiles.shape[:3]), x.shape[1], side**2))
         return formulas.transpose(by_tile, (2, 0, 1))
     transformed = _transform(block, tiles, matrix, order=(0, 4, 5, 1, 2, 3))
-    by_channel = formulas.reshape(transformed, (x.shape[1], math.prod(tiles.shape[1:4]), _SIDE**2))
+    by_channel = formulas.reshape(transformed, (x.shape[1], math.prod(tiles.shape[1:4]), side**2))
     return formulas.transpose(by_channel, (2, 1, 0))
 
 
 def _squares(products: Formula, points: Ints) -> Formula:
-    return formulas.reshape(formulas.transpose(products, (1, 2, 0)), (*points, _SIDE, _SIDE))
+    side = math.isqrt(products.shape[0])
+    return formulas.reshape(formulas.transpose(products, (1, 2, 0)), (*points, side, side))
 
 
 def _swapped(matrices: Formula) -> Formula:
     return formulas.transpose(matrices, (0, 2, 1))
 
 
-def kernel_transform() -> NDArray:
-    """From a kernel's 9 taps to its 36 points."""
-    return np.kron(_matrices()[1], _matrices()[1]).astype(np.float32)
+def kernel_transform(side: int) -> NDArray:
+    """From a kernel's 9 taps to its points."""
+    return np.kron(_matrices(side)[1], _matrices(side)[1]).astype(np.float32)
 
 
 def transformed_kernels(block: Block, w: Formula, layout: Layout) -> Formula:
@@ -144,15 +163,16 @@ def transformed_kernels(block: Block, w: Formula, layout: Layout) -> Formula:
     # The columns of a product must lie side by side. Its rows need not, so they keep the weights' order.
     swap = layout.order == CHANNELS_LAST or formulas.storage_order(w)[0] == 1
     w = formulas.transpose(w, (1, 0, 2, 3)) if swap else w
-    kernels = _transform(block, w, _matrices()[1], order=(0, 2, 3, 1))
+    kernels = _transform(block, w, _matrices(_SIDE)[1], order=(0, 2, 3, 1))
     kernels = formulas.transpose(formulas.reshape(kernels, (*w.shape[:2], _SIDE**2)), (2, 0, 1))
     return kernels if swap else _swapped(kernels)
 
 
 def conv(block: Block, x: Formula, kernels: Formula, geometry: ConvGeometry, layout: Layout) -> Formula:
-    for_tiles, _, for_results = _matrices()
+    side = math.isqrt(kernels.shape[0])
+    for_tiles, _, for_results = _matrices(side)
     outputs, size = kernels.shape[2], geometry.output_size(x.shape, (0, 0, _TAPS, _TAPS))
-    counts = _tile_counts(size)
+    counts = _tile_counts(size, side)
     tiles = _transformed_tiles(
         block, x, [before for before, _ in geometry.padding], counts, for_tiles, layout
     )
@@ -162,7 +182,7 @@ def conv(block: Block, x: Formula, kernels: Formula, geometry: ConvGeometry, lay
         products = contract(block, _swapped(kernels), _swapped(tiles), interleaved=True)
     points = [(layout.batch, outputs, *counts)[axis] for axis in layout.order]
     squares = _transform(block, _squares(products, points), for_results.T, order=(0, 1, 4, 2, 5, 3))
-    pixels = [count * _OUTPUTS for count in counts]
+    pixels = [count * _step(side) for count in counts]
     covered = formulas.reshape(
         formulas.transpose(squares, (0, 1, 4, 2, 5, 3)), (points[0], *pixels, points[3])
     )
@@ -171,8 +191,8 @@ def conv(block: Block, x: Formula, kernels: Formula, geometry: ConvGeometry, lay
 
 
 def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometry, layout: Layout) -> Formula:
-    for_tiles, for_kernels, for_results = _matrices()
-    counts = _tile_counts(g.shape[2:])
+    for_tiles, for_kernels, for_results = _matrices(_SIDE)
+    counts = _tile_counts(g.shape[2:], _SIDE)
     tiles = _transformed_tiles(
         block, x, [before for before, _ in geometry.padding], counts, for_tiles, layout
     )
