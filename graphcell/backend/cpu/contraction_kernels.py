@@ -54,17 +54,24 @@ class _Emitter:
                     if tiling.packs_left:
                         self.left.pack(block, strip.whole * self.strip_rows)
                     ahead = Lookahead(Work(block, down, across), strip, units)
-                    for panel in self.members(across, tiling.panels, panels):
-                        for tile in self.members(strip.whole, tiling.tiles_per_strip, tiles):
-                            self.add_to_sums(
-                                block, strip, tile, panel, self.multiply(block, tile, panel, ahead)
-                            )
+                    for tile, panel in self.tiles(
+                        (strip.whole, tiling.tiles_per_strip, tiles), (across, tiling.panels, panels)
+                    ):
+                        self.add_to_sums(block, strip, tile, panel, self.multiply(block, tile, panel, ahead))
                     with code.function.if_(block.is_last()):
                         self.epilogue(block, strip, across)
 
     def members(self, group: Index, size: int, in_all: int) -> Iterator[Step]:
         """A loop over one group of `size` things. The last group may have fewer."""
         return (Step(*pair) for pair in self.code.steps(group * size, size, in_all))
+
+    def tiles(
+        self, down: tuple[Index, int, int], across: tuple[Index, int, int]
+    ) -> Iterator[tuple[Step, Step]]:
+        """Of a strip. Along its rows suits the epilogue's memory, and down them keeps a panel near."""
+        if self.one_block:
+            return ((tile, panel) for tile in self.members(*down) for panel in self.members(*across))
+        return ((tile, panel) for panel in self.members(*across) for tile in self.members(*down))
 
     def multiply(self, block: DepthBlock, tile: Step, panel: Step, ahead: Lookahead) -> list[list[Value]]:
         function, kernel, tiling = self.code.function, self.kernel, self.tiling

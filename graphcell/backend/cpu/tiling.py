@@ -175,7 +175,8 @@ def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
 def _deepest_block(kernel: Contraction, tile: Tiling) -> int:
     """A tile's rows stay in the first-level cache, or a packed strip of them and one panel of columns do."""
     nbytes = _NEAR_BYTES // (tile.strip_rows + tile.columns) if tile.packs_left else _ROW_BYTES
-    most = _STREAMED_DEPTH if tile.streams else nbytes // kernel.left.dtype.itemsize
+    reads_runs = tile.right is Right.TRANSPOSED and not tile.packs_left and tile.width >= PANEL
+    most = _STREAMED_DEPTH if tile.streams or reads_runs else nbytes // kernel.left.dtype.itemsize
     # A short depth stays whole, which spares keeping the sums of all strips from one block to the next.
     return max(most, _SHORT_DEPTH) if kernel.depth.extent <= _SHORT_DEPTH else most
 
