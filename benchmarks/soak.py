@@ -37,7 +37,7 @@ def steps():
 
 
 def cells():
-    """Each has a shape of its own, so each is really compiled. The bounded caches fill during the first half."""
+    """Each has its own shape, so each is really compiled. The bounded caches fill in the first half."""
     for number in range(2000):
         nn.Dense(4, number + 1, activation="relu")(Tensor(np.ones((2, 4), np.float32)))
         if number + 1 in (100, 1000, 2000):

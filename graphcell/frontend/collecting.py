@@ -60,7 +60,7 @@ class Collector:
         lengths = {rows: len(items) for rows, items in self.lists.items()}
         start, locals_, moved = self._without_writes(run), self._frame.locals, set()
         for rows, items in self.lists.items():
-            item = items.pop() if len(items) == lengths[rows] + 1 else None
+            item: Any = items.pop() if len(items) == lengths[rows] + 1 else None
             is_new = _is_plain(item) and item not in start and id(item) not in moved
             if not is_new or item._value.type is not self._types[rows] or locals_[EXIT] is not Exit.NEXT:
                 raise Unsupported("a loop does not append one new tensor in each iteration")

@@ -51,7 +51,7 @@ def load(trace: Trace, frame: Frame, name: str) -> Any:
     if value is not ABSENT and not isinstance(value, OneOf):
         return value
     error = (UnboundLocalError if isinstance(home, Frame) else NameError)(f"name {name!r} has no value here")
-    if value is ABSENT:
+    if not isinstance(value, OneOf):
         raise Raised(error)
     if any(option is ABSENT for option in value.options.values()):
         require(~control.is_option(value, lambda option: option is ABSENT), error)
