@@ -149,11 +149,12 @@ def plot(rows: dict[str, Row], path: pathlib.Path) -> None:
     figure = Figure(figsize=(8, 1.2 + 0.3 * len(names)), layout="constrained")
     axes = figure.subplots()
     for peer, marker in zip(_PEERS, "os^Dv"):
-        found = [ratios(rows[name]).get(peer, float("nan")) for name in names]
-        axes.scatter(found, names, marker=marker, label=peer, alpha=0.85, zorder=2)
+        found = {k: ratio for k, name in enumerate(names) if (ratio := ratios(rows[name]).get(peer))}
+        axes.scatter(list(found.values()), list(found), marker=marker, label=peer, alpha=0.85, zorder=2)
+    axes.set_yticks(range(len(names)), names)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.xaxis.set_major_formatter("{x:,g}×")
     axes.set_xlabel("The peer's time ÷ graphcell's: to the right of the line, graphcell is faster")
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
