@@ -113,7 +113,7 @@ def test_a_driver_that_does_not_start_is_named_as_the_reason(monkeypatch, api, r
 
 def test_missing_bindings_are_named_as_the_reason(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    assert "pip install cuda-bindings" in driver._load.__wrapped__(False)
+    assert 'pip install ".[cuda]"' in driver._load.__wrapped__(False)
 
 
 def test_info_tests_each_device(gpu):

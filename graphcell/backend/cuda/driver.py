@@ -66,7 +66,7 @@ def _load(emulated: bool) -> Driver | str:
     try:
         from cuda.bindings import driver as api
     except ImportError:
-        return "the package cuda-bindings is not installed (pip install cuda-bindings)"
+        return 'cuda-bindings is not installed (in a clone of graphcell, run: pip install ".[cuda]")'
     return started(api)
 
 
