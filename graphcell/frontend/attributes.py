@@ -294,6 +294,7 @@ def array_length(trace: Trace, array: Host) -> int:
 def _of_fixed(trace: Trace, value: Any, name: str) -> Any:
     """Of a module, a class, an enum member or a function that is not parsed."""
     if isinstance(value, types.ModuleType) and name != "__dict__":
+        hasattr(value, name)  # a module that loads it on first use must do so before its absence is guarded
         if (found := containers.lookup(trace, instance_dict(trace, value), name)) is not ABSENT:
             return found
     elif isinstance(value, type) and not isinstance(value, enum.EnumType):

@@ -37,6 +37,8 @@ from tests.backend.test_sorting import *  # noqa: F403
 from tests.backend.test_views import *  # noqa: F403
 from tests.cuda import ptxas
 
+del test_a_loop_of_tiny_steps_is_one_kernel  # noqa: F821  # only on the CPU
+
 
 @pytest.fixture(autouse=True)
 def compiled_for_the_gpu(monkeypatch, gpu):

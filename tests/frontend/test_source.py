@@ -4,6 +4,7 @@ import importlib.util
 import subprocess
 import sys
 import textwrap
+import types
 
 import pytest
 
@@ -96,3 +97,9 @@ def test_what_was_decorated_before_the_edit_still_compiles(tmp_path):
 def test_line_ends_tabs_and_encodings(tmp_path, prefix, newline, encoding):
     text = prefix + "def f(größe):\n\tä = größe + 1\n\treturn ä * 2\n".replace("\n", newline)
     assert ms_function(load(tmp_path / "odd.py", text, encoding).f, strict=True)(f32(1)) == 4
+
+
+def test_an_attribute_that_a_module_loads_on_first_use():
+    module = types.ModuleType("lazy")
+    module.__getattr__ = lambda name: vars(module).setdefault(name, 3)
+    assert gc.jit(lambda x: x * module.gain, strict=True)(gc.Tensor(2)).item() == 6

@@ -32,7 +32,7 @@ def test_code_that_is_too_large_to_compile_says_so_and_runs_eagerly(monkeypatch,
         report = gc.explain(function, Tensor(1.0))
     assert (report.result.item(), report.segments) == (function(1.0), 0)
     assert [warning.filename for warning in warned] == [__file__]
-    with pytest.raises(gc.FallbackError, match=reason):
+    with pytest.raises(gc.FallbackError, match=reason), pytest.warns(UserWarning):
         gc.jit(function, strict=True)(Tensor(1.0))
 
 
