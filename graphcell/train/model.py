@@ -79,7 +79,7 @@ class Model:
         sink_size: int = -1,
         initial_epoch: int = 0,
     ) -> None:
-        """Train until `epoch` passes have been made. As on MindSpore's CPU target, nothing is sunk."""
+        """Train until `epoch` passes have been made. A positive `sink_size` is the steps in each."""
         self.fit(epoch, train_dataset, None, 1, callbacks, dataset_sink_mode, False, sink_size, initial_epoch)
 
     def fit(

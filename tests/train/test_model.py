@@ -155,3 +155,18 @@ def test_wrong_arguments_are_refused():
         model_of(Regression()).train(1, DATA, [print])
     with pytest.raises(ValueError, match="sink_size"):
         DatasetHelper(DATA, sink_size=0)
+
+
+def test_a_positive_sink_size_sets_the_steps_of_an_epoch():
+    class Noting(nn.Cell):
+        def construct(self, x):
+            seen.append(x.item())
+            return x
+
+    class EpochEnds(gc.train.Callback):
+        def epoch_end(self, run_context):
+            seen.append("end")
+
+    seen = []
+    gc.Model(Noting()).train(2, [np.float32([k]) for k in range(3)], [EpochEnds()], sink_size=2)
+    assert seen == [0, 1, "end", 2, 0, "end"]
