@@ -18,6 +18,7 @@ import ast
 import copy
 import itertools
 import types
+import warnings
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -61,9 +62,9 @@ class SplitFunction:
         inner = _definition("$function", bare, body, self.scope.node)
         outer = _definition("$outer", _parameters(*code.co_freevars, _START), [inner], self.scope.node)
         module = ast.fix_missing_locations(ast.Module([outer], []))
-        compiled = compile(
-            module, code.co_filename, "exec", code.co_flags & _FUTURE_ANNOTATIONS, dont_inherit=True
-        )
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # Python has given those
+            flags = code.co_flags & _FUTURE_ANNOTATIONS
+            compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
         for name in ("$outer", "$function"):
             compiled = next(
                 c for c in compiled.co_consts if isinstance(c, types.CodeType) and c.co_name == name

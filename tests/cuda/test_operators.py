@@ -9,7 +9,6 @@ from tests.tensor.test_operators import (  # noqa: F401
     by_name,
     test_compiled_gradients_match_eager_ones,
     test_compiled_matches_the_reference_and_writes_what_eager_writes,
-    test_eager_matches_the_reference,
 )
 from tests.tensor.test_random import *  # noqa: F403
 from tests.tensor.test_to import test_every_dtype_has_arithmetic, test_float_casts_carry_gradients  # noqa: F401

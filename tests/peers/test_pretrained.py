@@ -168,7 +168,7 @@ def test_resnet18_gives_the_same_logits_here_and_in_onnx_runtime(torch, tmp_path
     assert_close(Exported(tmp_path, ours, images)(images)[0], expected, 1e-3)
 
 
-def test_resnet50_loads_from_timm_and_from_transformers(torch, transformers):
+def test_large_checkpoints_of_resnet_load_from_timm_and_from_transformers(torch, transformers):
     gc.set_context(mode=gc.PYNATIVE_MODE)
     images = photos(ours := models.ResNet.from_pretrained(name := "timm/resnet50.a1_in1k"))[1:]
     assert_close(ours(Tensor(images)), timm_resnet(torch, name, torch.tensor(images)), 1e-3)
@@ -179,7 +179,7 @@ def test_resnet50_loads_from_timm_and_from_transformers(torch, transformers):
     assert ours.config.labels[int(logits.argmax())] == theirs.config.id2label[int(logits.argmax())]
 
 
-def test_other_checkpoints_of_gpt2_and_bert_load(torch, transformers):
+def test_large_checkpoints_of_gpt2_and_bert_load(torch, transformers):
     gc.set_context(mode=gc.PYNATIVE_MODE)
     ids, name = torch.tensor([[464, 3290, 318]]), "openai-community/gpt2"
     expected = transformers.GPT2LMHeadModel.from_pretrained(name)(ids).logits
