@@ -58,7 +58,7 @@ def assert_close(actual, expected, exact=False):
         x.astype(np.complex128 if dtype.kind == "complex" else np.float64) for x in (actual, expected)
     )
     tolerance = 0 if exact else _TOLERANCES[dtypes.real_part(dtype).name]
-    finite = np.abs(expected[np.isfinite(expected)])
+    finite = np.abs(expected[np.isfinite(expected) & (expected != 0)])  # masks and padding give zeros
     typical = np.quantile(finite, 0.75) if finite.size else 0
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * typical)
 
