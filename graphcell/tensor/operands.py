@@ -5,6 +5,7 @@ An operand is a tensor, a value, a number, a `Scalar`, a NumPy array, or nested 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -153,7 +154,7 @@ def _narrowed(dtype: DType) -> DType:
 def _new_array(data: Any, dtype: DType | None) -> NDArray:
     """A fresh array, made with one copy of an array's contents."""
     is_numpy = hasattr(data, "__array__")
-    if isinstance(data, np.ma.MaskedArray):
+    if "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):  # it is slow to import
         raise TypeError("a tensor has no mask, so fill the masked array first")
     try:
         array = np.asarray(data)

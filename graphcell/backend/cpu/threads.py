@@ -3,12 +3,16 @@
 Each thread starts on its own share of a kernel's units, so it meets the same data from call to call, and then
 takes what is left of the others'. The caller waits only for workers that have joined in, so one that is
 asleep or has lost its core holds nothing up. A caller that finds the pool busy works alone.
+
+A worker that loses its core in the middle of a unit does hold the caller up, for a whole time slice. When that
+takes much of the time, other processes are using the cores, and callers work alone for a while.
 """
 
 from __future__ import annotations
 
 import ctypes
 import os
+import time
 from enum import IntEnum
 
 from graphcell.backend.cpu.jit import linked_address
@@ -25,6 +29,8 @@ _OWNERS_SPINS = 2048  # more, since its wait is short and an offer that is taken
 _IDLE_ROUNDS = 200  # of spinning, before a worker sleeps; some hundreds of microseconds
 _GRABS_PER_SHARE = 32  # at most
 _JOBS_BETWEEN_MOVES = 16
+_STALLED_SHARE = 4  # waiting for more than one part in this many runs up a debt
+_MOST_DEBT, _TIME_ALONE = 20_000_000, 1_000_000_000  # nanoseconds
 _MASK_WORDS = 16  # of a cpu_set_t
 
 
@@ -42,6 +48,9 @@ class _Pool(IntEnum):
     OWNED = 2 * _LINE
     STARTED = 2 * _LINE + 1
     SLEEPERS = 2 * _LINE + 2
+    DEBT = 2 * _LINE + 3
+    LAST_STALL = 2 * _LINE + 4
+    ALONE_UNTIL = 2 * _LINE + 5
     MUTEX = 3 * _LINE
     CONDITION = 4 * _LINE
     CURSORS = 5 * _LINE  # the next unit of each thread's share, a line apart
@@ -58,6 +67,12 @@ def new_pool(target: Target) -> int:
         after_in_child=lambda: ctypes.memset(address, 0, size * WORD)
     )  # a child has no workers
     return address
+
+
+def monotonic_ns(function: Function) -> Value:
+    moment = Pointer.to(function.allocate(I64.times(2)))
+    function.call("clock_gettime", function.constant(I32, time.CLOCK_MONOTONIC), moment.address, result=I32)
+    return moment[0] * 1_000_000_000 + moment[1]
 
 
 def _core(function: Function) -> Value:
@@ -155,9 +170,17 @@ class ThreadPool:
         kernel, slots, operands, units, scratch, _ = function.arguments
         pool = Pointer.to(self._field(function, 0))
         mutex, condition = self._field(function, _Pool.MUTEX), self._field(function, _Pool.CONDITION)
-        with function.if_((pool + _Pool.OWNED).atomic("xchg", 1) == 1):
+
+        def work_alone() -> None:
             function.call(kernel, slots, operands, 0, units, scratch)
             function.return_()
+
+        with function.if_(pool[_Pool.ALONE_UNTIL] != 0):
+            with function.if_(monotonic_ns(function) < pool[_Pool.ALONE_UNTIL]):
+                work_alone()
+            pool[_Pool.ALONE_UNTIL] = 0
+        with function.if_((pool + _Pool.OWNED).atomic("xchg", 1) == 1):
+            work_alone()
         with function.if_(pool[_Pool.STARTED] == 0):
             pool[_Pool.STARTED] = 1
             function.call("pthread_mutex_init", mutex, 0, result=I32)
@@ -179,11 +202,24 @@ class ThreadPool:
             function.call("pthread_mutex_unlock", mutex, result=I32)
         function.call("work", 0)
         (pool + _Pool.GATE).atomic("add", 1)
-        waited = function.variable(0)
+        self._wait_for_workers(function, pool)
+        (pool + _Pool.OWNED).atomic("xchg", 0)
+        return function
+
+    def _wait_for_workers(self, function: Function, pool: Pointer) -> None:
+        waited, stalled_at = function.variable(0), function.variable(0)
         with function.while_(lambda: (pool + _Pool.INSIDE).atomic_load() > 0):
             self._pause(function)
             waited.value += 1
+            with function.if_(waited.value == _OWNERS_SPINS):
+                stalled_at.value = monotonic_ns(function)
             with function.if_(waited.value.binary("urem", _OWNERS_SPINS) == 0):
                 function.call("sched_yield", result=I32)
-        (pool + _Pool.OWNED).atomic("xchg", 0)
-        return function
+        with function.if_(stalled_at.value != 0):
+            now = monotonic_ns(function)
+            repaid = (now - pool[_Pool.LAST_STALL]).binary("udiv", _STALLED_SHARE)
+            # One long stall, such as a suspended process, is no evidence.
+            debt = larger(pool[_Pool.DEBT] - repaid, 0) + smaller(now - stalled_at.value, _MOST_DEBT // 4)
+            pool[_Pool.DEBT], pool[_Pool.LAST_STALL] = debt, now
+            with function.if_(debt > _MOST_DEBT):
+                pool[_Pool.ALONE_UNTIL] = now + _TIME_ALONE

@@ -20,9 +20,10 @@ import numpy as np
 from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.records import INSTRUCTION_WORDS, WORD, Header, Opcode, read_word
 from graphcell.backend.cpu.target import host_target
+from graphcell.backend.cpu.threads import monotonic_ns
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.pointers import Pointer
-from graphcell.backend.llvm.types import I32, I64
+from graphcell.backend.llvm.types import I64
 from graphcell.ir.values import NDArray
 
 _MOST_EVENTS = 1 << 18
@@ -52,10 +53,7 @@ def _stamp() -> jit.Library:
     function = Function("stamp", [I64] * 5)
     clock = Pointer.to(function.as_value(_clock.ctypes.data))
     with function.if_(function.call("pthread_self", result=I64) == clock[_Clock.THREAD]):
-        reading = Pointer.to(function.allocate(I64.times(2)))
-        which = function.constant(I32, time.CLOCK_MONOTONIC)
-        function.call("clock_gettime", which, reading.address, result=I32)
-        moment = reading[0] * 10**9 + reading[1]
+        moment = monotonic_ns(function)
         running, since, event = clock[_Clock.RUNNING], clock[_Clock.SINCE], clock[_Clock.NEXT_EVENT]
         with function.if_(running != 0):
             Pointer.to(running)[0] += moment - since
