@@ -91,6 +91,8 @@ def interrupt():
         endless(Tensor(1.0))
     except KeyboardInterrupt:
         print(f"an endless loop stops {time.perf_counter() - start - 1:.3f} s after the signal")
+    else:
+        raise AssertionError("the loop ended")
 
 
 CHECKS = {check.__name__: check for check in (steps, cells, chain, huge, long_sum, interrupt)}

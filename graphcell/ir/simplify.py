@@ -160,7 +160,10 @@ class _Simplifier(Builder):
         )
         outputs = super().apply(while_, [operands[i] for i in order], params | {"test": test, "body": body})
         final = dict(zip(carried, outputs))
-        for i in carried:  # a number that every trip sets alike, such as a tensor's identity
+        # A number that every trip sets alike, such as a tensor's identity, need not be carried. Unless only
+        # flags are left: that loop may be endless, and would be taken for dead code.
+        advances = any(fill_of(results[i]) is None and results[i].dtype.kind != "bool" for i in carried)
+        for i in carried if advances else ():
             is_alike = fill_of(results[i]) is not None and results[i].dtype.is_integer
             if is_alike and starts is not None and results[i].type.with_dtype(starts.dtype) is starts.type:
                 final[i] = elementwise.select(starts, self.lift(results[i]), operands[i])

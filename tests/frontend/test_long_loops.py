@@ -159,3 +159,12 @@ def test_a_loop_does_not_carry_the_identity_of_a_tensor_that_every_trip_replaces
 
     report = gc.explain(agrees(doubled, f32([1]), f32([20])), f32([1]))
     assert "int64" not in next(line for line in report.ir.splitlines() if "while(" in line)
+
+
+def test_a_loop_that_would_never_end_is_not_taken_for_one_that_does_nothing():
+    def stuck(x):
+        while x > 0:
+            x = x * 1.0
+        return x
+
+    assert "while(" in gc.explain(stuck, f32(-1)).ir

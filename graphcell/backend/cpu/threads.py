@@ -4,8 +4,8 @@ Each thread starts on its own share of a kernel's units, so it meets the same da
 takes what is left of the others'. The caller waits only for workers that have joined in, so one that is
 asleep or has lost its core holds nothing up. A caller that finds the pool busy works alone.
 
-A worker that loses its core in the middle of a unit does hold the caller up, for a whole time slice. When that
-takes much of the time, other processes are using the cores, and callers work alone for a while.
+A worker that loses its core in the middle of a unit does hold the caller up, for a whole time slice. When
+that takes much of the time, other processes are using the cores, and callers work alone for a while.
 """
 
 from __future__ import annotations
