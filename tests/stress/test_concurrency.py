@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import warnings
@@ -141,6 +142,30 @@ def test_a_child_that_is_forked_while_other_threads_compile_can_call_and_compile
     finally:
         done.set()
         busy.join()
+
+
+FORK_WHILE_COMPILING = """
+import os, threading, time
+from graphcell.backend.cpu import jit
+from concurrent.futures import ThreadPoolExecutor
+
+def compiling():
+    with jit.lock, ThreadPoolExecutor(1) as pool:
+        locked.set()
+        time.sleep(0.5)  # by then the fork waits for the lock
+        pool.submit(int).result()
+
+locked = threading.Event()
+threading.Thread(target=compiling).start()
+locked.wait()
+if os.fork() == 0:
+    os._exit(0)
+"""
+
+
+def test_a_fork_that_waits_for_the_compiler_does_not_hold_up_its_threads():
+    """In a fresh process, because the order in which a fork takes locks follows that of the imports."""
+    subprocess.run([sys.executable, "-c", FORK_WHILE_COMPILING], check=True, timeout=30)
 
 
 def test_a_compiled_function_is_called_from_inside_its_own_fallback():

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -26,6 +27,8 @@ _MOST_THREADS = 4  # more would only wait for the one that writes the IR
 _library_numbers = itertools.count()
 
 # Held around every use of LLVM and across a fork, so that no child inherits LLVM in the middle of a call.
+# A fork takes locks in the reverse order of their registration, and whoever holds this one needs that of
+# ThreadPoolExecutor. So that class must have been imported by now.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
@@ -140,7 +143,6 @@ def object_codes(functions: Iterable[Function], target: Target) -> list[ObjectCo
     """One for each function. Other threads compile while this one takes the next of the `functions`."""
     if target.threads == 1 or not threading.main_thread().is_alive():  # a pool takes no work during exit
         return [object_code([function], target) for function in functions]
-    from concurrent.futures import ThreadPoolExecutor, wait
 
     def finish_oldest() -> ObjectCode:
         module, jobs = pending.popleft()
