@@ -10,7 +10,7 @@ from typing import Any
 
 from graphcell.backend.executable import Executable, compile_graph
 from graphcell.ir.graph import Graph
-from graphcell.ir.places import is_gpu, resolved
+from graphcell.ir.places import Place, is_gpu, resolved
 from graphcell.ir.primitive import Primitive
 from graphcell.ir.primitives.messages import connection
 from graphcell.ir.primitives.operators import recording
@@ -19,6 +19,16 @@ from graphcell.ir.values import Value
 
 # Primitives of the layers above that run on a GPU in their own way: (*operands, **params) -> results.
 GPU_RULES: dict[Primitive, Callable[..., Sequence[Value]]] = {}
+
+
+def _places(graph: Graph) -> Counter[Place]:
+    computed = [var for node in graph.walk() for var in node.outputs]
+    return Counter(resolved(var.type.place) for var in (*graph.inputs, *computed))
+
+
+def is_on_cpu(graph: Graph) -> bool:
+    """Whether all of its values are, those in between too."""
+    return all(place.kind == "cpu" for place in _places(graph))
 
 
 def is_on_gpu(graph: Graph) -> bool:
@@ -32,15 +42,14 @@ def takes_values(graph: Graph) -> bool:
 
 def compile_for_places(graph: Graph, updates: Mapping[int, int] = MappingProxyType({})) -> Executable:
     """As `compile_graph`, except that each result whose place is a GPU is an `Array`."""
-    computed = [var for node in graph.walk() for var in node.outputs]
-    places = Counter(resolved(var.type.place) for var in (*graph.inputs, *computed))
-    if all(place.kind == "cpu" for place in places):
+    if is_on_cpu(graph):
         return compile_graph(graph, updates)
 
     # Imported late, so that programs without a GPU never load them.
     from graphcell.backend.cuda.arrays import device_for
     from graphcell.backend.cuda.executable import compile_for_gpu
 
+    places = _places(graph)
     busiest = max(places, key=lambda place: (place.kind == "gpu", place.kind != "cpu", places[place]))
     executable = compile_for_gpu(graph, updates, device_for(busiest))
     returned = [type for position, type in enumerate(graph.output_types) if position not in updates]

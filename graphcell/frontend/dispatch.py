@@ -151,29 +151,20 @@ class Program:
 
         used, result = self.run(site, arguments, make)
         if type(result) is CheckFailed:
-            return self.repeat_in_python(failed_check(result), arguments, strict)
+            return repeat_in_python(result, arguments, strict)
         if result is not IN_PYTHON:
             if is_entry and is_ordinary():
                 self.latest = version, used.run
             return result
         if used is not None and used.raises:
-            return self.repeat_in_python(used.fallback, arguments, strict, used)
+            result = _call_eagerly(*arguments)
+            used.raises = False
+            _fall_back(used.fallback, strict)
+            return result
         _fall_back(used and used.fallback, strict)
         if used is not None and used.is_too_large:
-            return self.repeat_in_python(None, arguments, strict)
-        return self._call_split(callee, args, kwargs)
-
-    def repeat_in_python(
-        self, why: Fallback | None, arguments: tuple[Any, Any, Any], strict: bool, used: Segment | None = None
-    ) -> Any:
-        """Nothing has changed yet, so Python starts afresh, and raises the right error at the right point."""
-        callee, args, kwargs = arguments
-        with setting(eager=True):
-            result = callee(*args, **kwargs)
-        if used is not None:
-            used.raises = False
-        _fall_back(why, strict)
-        return result
+            return _call_eagerly(*arguments)
+        return self._call_split(*arguments)
 
     def _call_split(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(callee, types.MethodType):
@@ -210,9 +201,17 @@ class Program:
         )
 
 
-def failed_check(failure: CheckFailed) -> Fallback:
+def _call_eagerly(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Nothing has changed yet, so Python starts afresh, and raises the right error at the right point."""
+    with setting(eager=True):
+        return callee(*args, **kwargs)
+
+
+def repeat_in_python(failure: CheckFailed, arguments: tuple[Any, Any, Any], strict: bool) -> Any:
+    result = _call_eagerly(*arguments)
     reason = f"the graph stopped ({failure.node.params['message']}), and Python ran the call instead"
-    return Fallback.at(failure.node.origin, reason)
+    _fall_back(Fallback.at(failure.node.origin, reason), strict)
+    return result
 
 
 class _Activation:

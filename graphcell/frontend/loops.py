@@ -151,7 +151,9 @@ def _run_long(trace: Trace, frame: Frame, node: ast.For, count: Any, item: Calla
     filled: dict[str, Value] = {}
 
     def roll(first: int) -> None:
-        collector.begin(stop - first if collector.lists else 0)
+        if not collector.lists:
+            return _roll(trace, frame, node, item, first, stop)
+        collector.begin(stop - first)
         try:
             _roll(trace, frame, node, item, first, stop, collector)
         finally:
@@ -189,7 +191,7 @@ def _roll(
         index = frame.locals[counter].value
         position = Number(index, Line(index, limits=(first, stop - 1) if is_counted else None))
         run = partial(_run_body, trace, frame, node, lambda: item(position))
-        if collector is not None and collector.lists:
+        if collector is not None:
             collector.iterate(run, index - first if first else index)
         else:
             run()

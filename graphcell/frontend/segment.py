@@ -71,10 +71,8 @@ def compiled(capture: Capture, build: Build, taping: bool) -> Segment:
         executable = build(capture)
         native = executable.run
     results = "".join(f"o{position}, " for position in range(len(graph.outputs) - len(capture.updates)))
-    call, derived = (
-        _native_call(capture, results, getattr(executable, "steady", ())),
-        getattr(executable, "derived", None),
-    )
+    call = _native_call(capture, results, getattr(executable, "steady", ()))
+    derived = getattr(executable, "derived", None)
     function = _function(capture.prologue, [*call, *capture.epilogue], native=native, derived=derived)
     return Segment(function, capture.prologue, capture.parameter_names, graph, executable)
 

@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
-from graphcell.context import PYNATIVE_MODE, _settings
 from graphcell.frontend import source
 from graphcell.frontend.dispatch import Program
 from graphcell.frontend.protocol import Scoped, is_taking_gradient
 from graphcell.ir.dtypes import DType
 from graphcell.nn.parallel_cell import ParallelCell
 from graphcell.nn.precision import PRECISION_FLAGS, with_precision
+from graphcell.tensor.applications import require_mode_to_recompute
 from graphcell.tensor.arguments import to_flag
 from graphcell.tensor.devices import to_place
 from graphcell.tensor.parameter import UNNAMED, Parameter, ParameterTuple
@@ -237,8 +237,7 @@ class Cell(Compilable, Scoped, ParallelCell):
         recompute_slice_activation: bool = False,
     ) -> Self:
         """Have the backward pass compute this Cell's values again, where it would otherwise keep them."""
-        if _settings.mode == PYNATIVE_MODE:
-            raise TypeError("recompute needs GRAPH_MODE. Eager code keeps all of its values.")
+        require_mode_to_recompute()
         if (mp_comm_recompute, parallel_optimizer_comm_recompute, recompute_slice_activation) != (1, 0, 0):
             raise ValueError("recompute takes only `mode`: the planner itself places all communication.")
         if to_flag(mode, "mode") and any(cell._recomputes for _, cell in self.cells_and_names()):

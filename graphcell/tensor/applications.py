@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+from graphcell.context import PYNATIVE_MODE, _settings
 from graphcell.ir.primitive import at, state
 from graphcell.ir.primitives.operators import Application, port, recording
 from graphcell.ir.values import Value
@@ -104,6 +105,11 @@ def with_tensors(
         return getattr(item, "_make", type(item))([replaced(part) for part in item])
 
     return replaced(data)
+
+
+def require_mode_to_recompute() -> None:
+    if _settings.mode == PYNATIVE_MODE:
+        raise TypeError("recompute needs GRAPH_MODE. Eager code keeps all of its values.")
 
 
 def recomputing() -> AbstractContextManager[None]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Literal, Self
 
-from graphcell.context import PYNATIVE_MODE, _settings
 from graphcell.ir.primitive import state
 from graphcell.ir.primitives.operators import Strategy
 from graphcell.ir.values import NotConcreteError, Value
-from graphcell.tensor.applications import apply_recorded, is_recorded, recomputing
+from graphcell.tensor.applications import apply_recorded, is_recorded, recomputing, require_mode_to_recompute
 from graphcell.tensor.arguments import to_flag
 from graphcell.tensor.errors import USER_ERRORS, locate
 from graphcell.tensor.precision import in_precision, precision
@@ -67,8 +66,7 @@ class Primitive:
 
     def recompute(self, mode: bool = True) -> Self:
         """Have the backward pass compute this operator's values again, and not keep them."""
-        if _settings.mode == PYNATIVE_MODE:
-            raise TypeError("recompute needs GRAPH_MODE. Eager code keeps all of its values.")
+        require_mode_to_recompute()
         self._recomputes = to_flag(mode, "mode")
         return self
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from graphcell.context import GRAPH_MODE, ParallelMode, _parallel, _settings
 from graphcell.frontend import source
-from graphcell.frontend.dispatch import CheckFailed, Program, current, failed_check, is_ordinary
+from graphcell.frontend.dispatch import CheckFailed, Program, current, is_ordinary, repeat_in_python
 from graphcell.frontend.guards import MISS
 from graphcell.frontend.protocol import parsed_as
 from graphcell.ir.origin import is_own_file
@@ -37,22 +37,20 @@ class Compilable:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             # Most calls repeat the last one, and a small one would spend most of its time in `_call`.
-            program = self._program()
-            version, run = program.latest
+            version, run = self._program().latest
+            result: Any = MISS
             if (
                 version == _settings.version
                 and (self._always_compiles or _settings.mode == GRAPH_MODE)
                 and is_ordinary()
             ):
                 try:
-                    if (result := run(self._invoke, args, kwargs)) is not MISS:
-                        return result
+                    result = run(self._invoke, args, kwargs)
                 except CheckFailed as failure:
-                    why = failed_check(failure)
-                else:
-                    return self._call(args, kwargs)
-                return program.repeat_in_python(why, (self._invoke, args, kwargs), self._strict)
-            return self._call(args, kwargs)
+                    result = failure  # so that the error which Python raises is not chained to it
+            if type(result) is CheckFailed:
+                return repeat_in_python(result, (self._invoke, args, kwargs), self._strict)
+            return self._call(args, kwargs) if result is MISS else result
         except Exception as error:
             hide_own_frames(error)
             raise

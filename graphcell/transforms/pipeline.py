@@ -7,11 +7,10 @@ import os
 from typing import Any
 
 from graphcell.backend.executable import compile_graph
-from graphcell.backend.placement import compile_for_places
+from graphcell.backend.placement import compile_for_places, is_on_cpu
 from graphcell.context import _parallel, _settings
 from graphcell.frontend.capture import Capture
 from graphcell.ir.graph import Graph
-from graphcell.ir.places import resolved
 from graphcell.ir.primitives.messages import connection
 from graphcell.ir.primitives.operators import recording
 from graphcell.ir.printer import format_graph
@@ -38,13 +37,6 @@ def build(capture: Capture) -> Any:
     if _VERIFY or _settings.save_graphs:
         return compile_graph(_simplified(graph), capture.updates)
     return compile_graph(graph, capture.updates, simplify)  # which a cache hit spares
-
-
-def is_on_cpu(graph: Graph) -> bool:
-    computed = [var for node in graph.walk() for var in node.outputs]
-    return all(
-        resolved(place).kind == "cpu" for place in {var.type.place for var in (*graph.inputs, *computed)}
-    )
 
 
 def _simplified(graph: Graph) -> Graph:

@@ -4,16 +4,10 @@ import numpy as np
 import pytest
 
 import graphcell as gc
-from graphcell import Parameter, ParameterTuple, context, nn, ops
-from tests.frontend.oracle import assert_same, f32, i32, mode
+from graphcell import Parameter, ParameterTuple, nn, ops
+from tests.frontend.oracle import assert_same, f32, i32
 
-
-@pytest.fixture(autouse=True, params=[context.GRAPH_MODE, context.PYNATIVE_MODE], ids=["graph", "pynative"])
-def strict_in_both_modes(request):
-    context.set_context(strict=True)
-    with mode(request.param):
-        yield
-    context.set_context(strict=False)
+pytestmark = pytest.mark.usefixtures("strict_in_both_modes")
 
 
 class Product(nn.Cell):

@@ -7,15 +7,9 @@ import graphcell as gc
 from graphcell import Parameter, Tensor, context, nn
 from graphcell.nn.jacobians import Jvp, Vjp
 from graphcell.transforms.jacobians import jvp, vjp, vjp_at
-from tests.frontend.oracle import assert_same, f32, mode
+from tests.frontend.oracle import assert_same, f32
 
-
-@pytest.fixture(autouse=True, params=[context.GRAPH_MODE, context.PYNATIVE_MODE], ids=["graph", "pynative"])
-def strict_in_both_modes(request):
-    context.set_context(strict=True)
-    with mode(request.param):
-        yield
-    context.set_context(strict=False)
+pytestmark = pytest.mark.usefixtures("strict_in_both_modes")
 
 
 def pair(x, y):
