@@ -11,8 +11,8 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "graphcell"
 # From the bottom up. Those in RE_EXPORTS only re-export, so no layer may import them.
 LAYERS = [
-    "log", "extras", "late", "atomic", "context", "ir", "backend", "parallel", "tensor", "frontend",
-    "transforms", "nn", "exchange", "dataset", "train", "models",
+    "log", "extras", "late", "atomic", "integers", "context", "ir", "backend", "parallel", "tensor",
+    "frontend", "transforms", "nn", "exchange", "dataset", "train", "models",
 ]  # fmt: skip
 RE_EXPORTS = ["ops", "common", "communication", "amp", "__init__", "__main__"]
 

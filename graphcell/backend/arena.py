@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from graphcell.backend.coalescing import coalesce
 from graphcell.backend.loops.expressions import Buffer
 from graphcell.backend.schedule import Branch, Loop, Schedule, Step, accesses
+from graphcell.integers import round_up
 
 ALIGNMENT = 64
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(nbytes, ALIGNMENT)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from graphcell.integers import ceil_div
+
 _FOLDER = "code-1"
 _DEFAULT_MEBIBYTES = 512
 _BLOCK = 4096  # what a file takes up at least
@@ -157,7 +159,7 @@ def _source_digest() -> str | None:
 
 
 def _on_disk(size: int) -> int:
-    return max(1, -(-size // _BLOCK)) * _BLOCK
+    return max(1, ceil_div(size, _BLOCK)) * _BLOCK
 
 
 def _entries(folder: int) -> Iterator[tuple[float, int, str]]:

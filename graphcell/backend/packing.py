@@ -15,6 +15,7 @@ from graphcell.backend.hoisting import hoist, invariants
 from graphcell.backend.lowering import winograd
 from graphcell.backend.lowering.convolutions import takes_packed_kernels
 from graphcell.backend.lowering.packed import PANEL, packed_conv, packed_matmul, stored
+from graphcell.integers import ceil_div
 from graphcell.ir import dtypes
 from graphcell.ir.graph import Graph, Node, replay, rewrite
 from graphcell.ir.primitive import bind
@@ -97,7 +98,7 @@ def _in_panels(x: Value) -> Value:
     """[..., depth, column] as [..., panel, depth, column in the panel]."""
     *outer, depth, columns = x.shape
     padded, rank = pad_last(x, ((0, -columns % PANEL),), 0), len(outer)
-    split = views.reshaped(padded, (*outer, depth, -(-columns // PANEL), PANEL))
+    split = views.reshaped(padded, (*outer, depth, ceil_div(columns, PANEL), PANEL))
     panels = views.transpose(split, perm=(*range(rank), rank + 1, rank, rank + 2))
     return stored(cast(panels, dtypes.accumulator(x.dtype)))
 

@@ -13,7 +13,6 @@ from graphcell.backend.attention import masking
 from graphcell.backend.attention.kernel import Attention, Mixture, Rows
 from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.scratch_matrices import Matrix, Tile
-from graphcell.backend.cpu.tiling import count
 from graphcell.backend.cpu.transposition import transposed
 from graphcell.backend.llvm.evaluation import Lanes, Point, combine, combine_lanes
 from graphcell.backend.llvm.types import BOOL, Type
@@ -21,6 +20,7 @@ from graphcell.backend.llvm.values import Value, larger, smaller, where
 from graphcell.backend.loops.expressions import Apply, Buffer, Expr, loads
 from graphcell.backend.loops.indices import ZERO, Axis, Index
 from graphcell.backend.loops.kernels import Store, identity
+from graphcell.integers import ceil_div, round_up
 from graphcell.ir.primitives.elementwise import maximum
 
 _TILES_PER_BLOCK = 4
@@ -69,9 +69,9 @@ class _Emitter:
         self.width = width = code.target.lanes(self.dtype.itemsize)
         self.tile = tile = Tile(8 if code.target.registers == 32 else 6, 2, width)
         self.block_rows = tile.rows * _TILES_PER_BLOCK
-        self.panels = count(kernel.key.extent, tile.columns)
+        self.panels = ceil_div(kernel.key.extent, tile.columns)
         self.padded_keys = self.panels * tile.columns
-        self.overhang = count(tile.rows, width) * width  # by which a tile over the keys may pass their end
+        self.overhang = round_up(tile.rows, width)  # by which a tile over the keys may pass their end
 
         self.packed = {rows: self.matrix(rows.along, rows.feature) for rows in kernel.operands}
         self.key_panels = {
@@ -95,13 +95,13 @@ class _Emitter:
         return self.kernel.query if mixture.rows.along == self.kernel.key else self.kernel.key
 
     def tile_over(self, feature: Axis) -> Tile:
-        vectors = count(feature.extent, self.width)
+        vectors = ceil_div(feature.extent, self.width)
         is_odd = vectors == 1 or (vectors == 3 and self.code.target.registers == 32)
         return replace(self.tile, vectors=vectors) if is_odd else self.tile
 
     def pitch(self, feature: Axis) -> int:
         columns = self.tile_over(feature).columns
-        return count(feature.extent, columns) * columns
+        return round_up(feature.extent, columns)
 
     def height(self, along: Axis) -> int:
         return self.block_rows if along == self.kernel.query else self.padded_keys
@@ -119,16 +119,16 @@ class _Emitter:
         code, kernel = self.code, self.kernel
         over_queries = [m for m in kernel.mixtures if m.rows.along == kernel.query]
         over_keys = [m for m in kernel.mixtures if m.rows.along == kernel.key]
-        blocks, threads = count(kernel.query.extent, self.block_rows), code.target.threads
-        wanted = count(_UNITS_PER_THREAD * threads, kernel.batch.extent)
-        pieces = 1 if over_queries or threads == 1 else min(wanted, count(blocks, 2))
+        blocks, threads = ceil_div(kernel.query.extent, self.block_rows), code.target.threads
+        wanted = ceil_div(_UNITS_PER_THREAD * threads, kernel.batch.extent)
+        pieces = 1 if over_queries or threads == 1 else min(wanted, ceil_div(blocks, 2))
         for self.batch, piece in code.parallel([kernel.batch.extent, pieces]):
             largest_of_keys = self.pack(kernel.key, ZERO)
             for rows, panels in self.key_panels.items():
                 self.pack_panels(rows, panels)
             self.clear(over_queries)
             # Pieces take turns, because under a causal mask the later blocks have more work.
-            for turn in code.range(count(blocks, pieces), _count_of(blocks - code.value(piece), pieces)):
+            for turn in code.range(ceil_div(blocks, pieces), _count_of(blocks - code.value(piece), pieces)):
                 self.first = code.assumed(turn * pieces + piece, blocks) * self.block_rows
                 keys = self.weigh(larger(largest_of_keys, self.pack(kernel.query, self.first)))
                 self.clear(over_keys)
@@ -151,7 +151,7 @@ class _Emitter:
     # ---------------------------------------------------------------- operands and results
 
     def features(self, along: Axis, row: Index, feature: Axis) -> Iterator[tuple[Index, Point]]:
-        for vector in self.code.range(count(feature.extent, self.width)):
+        for vector in self.code.range(ceil_div(feature.extent, self.width)):
             lanes = self.code.lanes_below(vector * self.width, feature.extent, self.width)
             bindings = {
                 self.kernel.batch: self.batch,
@@ -180,7 +180,7 @@ class _Emitter:
         code, width, pitch = self.code, self.width, self.pitch(rows.feature)
         for panel in code.range(self.panels):
             for vector in code.range(self.tile.vectors):
-                for k in code.range(count(rows.feature.extent, width)):
+                for k in code.range(ceil_div(rows.feature.extent, width)):
                     corner = self.packed[rows].at(panel * self.tile.columns + vector * width, k * width)
                     for i, line in enumerate(transposed([corner.at(j, 0).load(width) for j in range(width)])):
                         panels.at(panel * pitch + k * width + i, vector * width).store(line)
@@ -232,7 +232,9 @@ class _Emitter:
 
     def mix_keys(self, mixture: Mixture, keys: Value) -> None:
         tile, weights = self.tile_over(mixture.rows.feature), self.weights[mixture.weights]
-        for part in self.code.range(count(self.padded_keys, _KEYS_PER_SUM), _count_of(keys, _KEYS_PER_SUM)):
+        for part in self.code.range(
+            ceil_div(self.padded_keys, _KEYS_PER_SUM), _count_of(keys, _KEYS_PER_SUM)
+        ):
             key = part * _KEYS_PER_SUM
             depth = smaller(keys - self.code.value(key), _KEYS_PER_SUM)
             for column in self.columns(mixture.rows.feature):
@@ -243,7 +245,7 @@ class _Emitter:
 
     def mix_queries(self, mixture: Mixture, keys: Value) -> None:
         tile, weights = self.tile_over(mixture.rows.feature), self.weights[mixture.weights].transposed()
-        for part in self.code.range(count(self.padded_keys, tile.rows), _count_of(keys, tile.rows)):
+        for part in self.code.range(ceil_div(self.padded_keys, tile.rows), _count_of(keys, tile.rows)):
             key, depth = part * tile.rows, self.queries_in_block()
             for column in self.columns(mixture.rows.feature):
                 rows, result = self.packed[mixture.rows].at(0, column), self.sums[mixture].at(key, column)
@@ -286,7 +288,7 @@ class _Emitter:
 
         def sweep(roots: Sequence[Expr]) -> Iterator[tuple[Index, Point]]:
             needed = _reached(roots, saved)
-            for vector in code.range(count(kernel.key.extent, width), vectors):
+            for vector in code.range(ceil_div(kernel.key.extent, width), vectors):
                 point, place = self.at_keys(query, vector), vector * width + whole.lanes.position
                 point.held = row.held | {
                     scores.result.buffer: block.at(local, vector * width).load(width)
@@ -333,10 +335,10 @@ class _Emitter:
         assert isinstance(bits, Value)
         largest = bits.reinterpret(self.number(0).type)
         reach = largest * largest * (2.0 * found.scores.keys.feature.extent)
-        left = function.variable(count(self.kernel.key.extent, width))
+        left = function.variable(ceil_div(self.kernel.key.extent, width))
         masked = function.variable(largest < masking.LARGEST_OPERAND)
         with function.while_(lambda: masked.value & (left.value > 1)):
-            vector = self.code.counter(left.value - 1, count(self.kernel.key.extent, width))
+            vector = self.code.counter(left.value - 1, ceil_div(self.kernel.key.extent, width))
             visible = function.variable(function.constant(BOOL.times(width), False))
             for _, query in self.queries():
                 for score in (reach, -reach):

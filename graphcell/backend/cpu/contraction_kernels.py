@@ -16,10 +16,11 @@ from graphcell.backend.cpu.lookahead import Lookahead, Work
 from graphcell.backend.cpu.loop_kernels import run_stores
 from graphcell.backend.cpu.nests import interleaving
 from graphcell.backend.cpu.operands import LeftOperand, RightOperand
-from graphcell.backend.cpu.tiling import Right, choose_tiling, count
+from graphcell.backend.cpu.tiling import Right, choose_tiling
 from graphcell.backend.llvm.values import Value, joined, multiply_add
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Contraction
+from graphcell.integers import ceil_div, round_up
 
 
 def emit_contraction(code: CpuKernel, kernel: Contraction) -> None:
@@ -39,11 +40,11 @@ class _Emitter:
 
     def emit(self) -> None:
         code, kernel, tiling = self.code, self.kernel, self.tiling
-        tiles, strips = count(kernel.row.extent, tiling.rows), count(kernel.row.extent, self.strip_rows)
-        panels = count(kernel.column.extent, tiling.columns)
+        tiles, strips = ceil_div(kernel.row.extent, tiling.rows), ceil_div(kernel.row.extent, self.strip_rows)
+        panels = ceil_div(kernel.column.extent, tiling.columns)
         if tiling.spreads_columns:  # every tile of a unit holds some of its first columns
-            panels = count(panels, tiling.panels) * tiling.panels
-        units = [kernel.batch.extent, count(strips, tiling.strips), count(panels, tiling.panels)]
+            panels = round_up(panels, tiling.panels)
+        units = [kernel.batch.extent, ceil_div(strips, tiling.strips), ceil_div(panels, tiling.panels)]
         for batch, down, across in code.parallel(units):
             for number in code.range(tiling.depth_blocks):
                 block = DepthBlock(code, kernel, tiling, batch, number)
@@ -120,7 +121,7 @@ class _Emitter:
             math.gcd(registers, self.unit_columns // width, columns // width) if columns % width == 0 else 1
         )
         for row in self.members(strip.whole, self.strip_rows, kernel.row.extent):
-            for vector in self.members(across, self.unit_columns // width, count(columns, width)):
+            for vector in self.members(across, self.unit_columns // width, ceil_div(columns, width)):
                 lanes = self.code.lanes_below(vector.whole * width, columns, width)
                 point = block.at(row.whole, vector.whole * width + lanes.position, ZERO, lanes)
                 place = self.row_of_sums(strip, row.local) + vector.local * width

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphcell.backend.cpu.convention import CpuKernel
-from graphcell.backend.cpu.tiling import ROUND, Right, Tiling, count
+from graphcell.backend.cpu.tiling import ROUND, Right, Tiling
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point
 from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Expr, loads
 from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Contraction
+from graphcell.integers import ceil_div
 
 _LONG_WORK = 1 << 22
 _MOST_UNROLLED_PRODUCTS = 96
@@ -54,7 +55,7 @@ class DepthBlock:
 
     def _place(self) -> tuple[Index, Index]:
         """The position in the parts of the depth outside the one that is cut, and the first in that one."""
-        cuts = count(self.tiling.depth_parts[self.tiling.depth_level], self.tiling.depth_step)
+        cuts = ceil_div(self.tiling.depth_parts[self.tiling.depth_level], self.tiling.depth_step)
         return self.number // cuts, self.number % cuts * self.tiling.depth_step
 
     @property
@@ -68,7 +69,7 @@ class DepthBlock:
         inside, most = math.prod(inner), self.tiling.block_depth
         left = self.code.remaining(self._place()[1] * inside, cut * inside, most)
         stop = None if left is None else (left + (stride - 1)).binary("udiv", stride)
-        for k in self.code.range(count(most, stride), stop):
+        for k in self.code.range(ceil_div(most, stride), stop):
             yield Step(k * stride, self.start + k * stride)
 
     def steps(

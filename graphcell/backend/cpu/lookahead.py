@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from graphcell.backend.cpu.convention import LINE_BYTES
 from graphcell.backend.cpu.depth_blocks import DepthBlock, Step
-from graphcell.backend.cpu.tiling import count, looks_ahead
+from graphcell.backend.cpu.tiling import looks_ahead
 from graphcell.backend.llvm.evaluation import Point
 from graphcell.backend.llvm.types import I64
 from graphcell.backend.llvm.values import Value, where
 from graphcell.backend.loops.expressions import Expr, loads
 from graphcell.backend.loops.indices import ZERO, Index, flatten
+from graphcell.integers import ceil_div
 
 
 class Work(NamedTuple):
@@ -50,7 +51,7 @@ class Lookahead:
             work.block.kernel,
             work.block.tiling,
         )
-        strips, following = count(kernel.row.extent, tiling.strip_rows), code.value(strip.whole) + 1
+        strips, following = ceil_div(kernel.row.extent, tiling.strip_rows), code.value(strip.whole) + 1
         is_last = (following == strips) | (code.value(strip.local) == tiling.strips - 1)
         self.next_block = work.later(1, units)
         self.next_strips_block, down, _ = work.later(is_last.to(I64), units)
@@ -94,8 +95,8 @@ class Lookahead:
             if stride is None or 8 * load.buffer.nbytes <= self.code.target.cache_bytes:
                 continue  # the address would be costly, or the data is probably near
             shared, in_lines = (extent, steps) if stride == 1 else (steps, extent)
-            each = count(shared, tiles)
-            first = tile % count(shared, each) * each
+            each = ceil_div(shared, tiles)
+            first = tile % ceil_div(shared, each) * each
             for major in range(each):
                 for minor in range(0, in_lines, line):
                     place = first + major, ZERO + minor
@@ -112,12 +113,12 @@ class Lookahead:
         line = LINE_BYTES // kernel.left.dtype.itemsize
         if not streams or tiling.columns < line:
             return
-        per_row, rounds = count(tiling.columns, line), tiling.block_depth // steps
-        each = 1 if rounds >= tiling.rows * per_row else count(tiling.rows, rounds) * per_row
+        per_row, rounds = ceil_div(tiling.columns, line), tiling.block_depth // steps
+        each = 1 if rounds >= tiling.rows * per_row else ceil_div(tiling.rows, rounds) * per_row
         if per_row % 2 == 0 and each == per_row and rounds >= 2 * tiling.rows:
             each //= 2
         with code.function.if_(
-            (code.value(turn) < count(tiling.rows * per_row, each)) & self.block.is_last()
+            (code.value(turn) < ceil_div(tiling.rows * per_row, each)) & self.block.is_last()
         ):
             for number in (turn * each + i for i in range(each)):
                 point = self.block.at(

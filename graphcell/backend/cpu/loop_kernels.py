@@ -13,6 +13,7 @@ from graphcell.backend.llvm.numbers import Number
 from graphcell.backend.loops.expressions import Buffer, Load, cost, loads, walk
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Choice, Loops, Repetition, Scatter, Stage, Store, identity
+from graphcell.integers import ceil_div
 
 _HARDWARE_STREAMS = 32  # that a core prefetches by itself
 _STREAM_LEAD = 64  # elements
@@ -142,7 +143,7 @@ def _prefetch_next_row(code: CpuKernel, kernel: Loops, point: Point) -> None:
 def emit_scatter(code: CpuKernel, kernel: Scatter) -> None:
     store, extent = kernel.store, kernel.after.extent
     width = min(code.target.lanes(store.buffer.dtype.itemsize), power_of_two_above(extent))
-    for before, piece in code.parallel([kernel.before.extent, -(-extent // (width * _SCATTER_PIECE))]):
+    for before, piece in code.parallel([kernel.before.extent, ceil_div(extent, width * _SCATTER_PIECE)]):
         for update in code.range(kernel.update.extent):
             with code.function.if_(code.at({kernel.update: update}).real(kernel.valid)):
                 for after, lanes in vectors(code, extent, width, piece, _SCATTER_PIECE):

@@ -12,6 +12,7 @@ from graphcell.backend.llvm.evaluation import SCALAR, Lanes, power_of_two_above
 from graphcell.backend.loops.expressions import Apply, Expr, Load, cost, indices_of, lookups_in, walk
 from graphcell.backend.loops.indices import ZERO, Axis, Index, flatten, split_extents
 from graphcell.backend.loops.kernels import Kernel, Loops, Store
+from graphcell.integers import ceil_div
 
 _UNIT_WORK = 1 << 14  # additions: enough to hide the cost of starting a unit
 _WORTH_TRANSPOSING = 1 << 14  # elements; below that, gathering costs less than compiling the shuffles
@@ -181,9 +182,9 @@ def outer_points(code: CpuKernel, nest: Nest, kernel: Loops) -> Iterator[tuple[I
     most = _UNIT_WORK / per_point if kernel.work >= PARALLEL_WORK else math.inf
     points, pieces, per_piece = kernel.inner.extent, 1, 1
     if vector is not None:
-        count = -(-vector.extent // nest.width)
+        count = ceil_div(vector.extent, nest.width)
         per_piece = 1 if nest.partner else int(max(1, min(count, most / (points * nest.width))))
-        pieces, points = -(-count // per_piece), points * per_piece * nest.width
+        pieces, points = ceil_div(count, per_piece), points * per_piece * nest.width
     private: list[Axis] = []
     while shared and (points * shared[-1].extent <= 4 * most or shared[-1] == nest.partner):
         points *= shared[-1].extent

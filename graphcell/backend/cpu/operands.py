@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.depth_blocks import DepthBlock, Step
-from graphcell.backend.cpu.tiling import Right, Tiling, count
+from graphcell.backend.cpu.tiling import Right, Tiling
 from graphcell.backend.cpu.transposition import transposed
 from graphcell.backend.llvm.evaluation import Lanes
 from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Load
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Contraction
+from graphcell.integers import ceil_div, round_up
 
 _STREAM_LEAD = 768  # elements, which a tile's streams divide among them
 
@@ -24,7 +25,7 @@ class LeftOperand:
     def __init__(self, code: CpuKernel, kernel: Contraction, tiling: Tiling) -> None:
         self.code, self.tiling, self.expr, self.extent = code, tiling, kernel.left, kernel.row.extent
         self.width = code.target.lanes(kernel.left.dtype.itemsize)
-        self.pitch = count(tiling.strip_rows, self.width) * self.width
+        self.pitch = round_up(tiling.strip_rows, self.width)
         self.packed = code.scratch(kernel.left.dtype, tiling.block_depth * self.pitch * tiling.packs_left)
 
     def pack(self, block: DepthBlock, first_row: Index) -> None:
@@ -52,7 +53,7 @@ class RightOperand:
 
     def __init__(self, code: CpuKernel, kernel: Contraction, tiling: Tiling) -> None:
         self.code, self.tiling, self.expr, self.extent = code, tiling, kernel.right, kernel.column.extent
-        self.panel_depth = count(tiling.block_depth, tiling.width) * tiling.width
+        self.panel_depth = round_up(tiling.block_depth, tiling.width)
         size = tiling.panels * self.panel_depth * tiling.columns
         self.packed = code.scratch(kernel.left.dtype, size * tiling.packs_right)
 
@@ -68,7 +69,7 @@ class RightOperand:
                 for i in range(self.tiling.columns)
             ]
         width = 1 if self.tiling.right is Right.DOT else self.tiling.width
-        vectors, in_all = self.tiling.columns // width, count(self.extent, width)
+        vectors, in_all = self.tiling.columns // width, ceil_div(self.extent, width)
         return [self.code.clamped(panel.whole * vectors + i, in_all) * width for i in range(vectors)]
 
     def pack(self, block: DepthBlock, panel: Step) -> None:

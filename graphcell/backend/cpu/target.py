@@ -7,6 +7,8 @@ import os
 import pathlib
 from dataclasses import dataclass
 
+from graphcell.integers import ceil_div
+
 
 @dataclass(frozen=True)
 class Target:
@@ -90,7 +92,7 @@ def _usable_cores() -> int:
     siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     cores = len({_read(siblings.format(cpu)) or cpu for cpu in os.sched_getaffinity(0)})
     quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
-    return min(cores, -(-int(quota) // int(period))) if quota.isdecimal() else cores
+    return min(cores, ceil_div(int(quota), int(period))) if quota.isdecimal() else cores
 
 
 def _cache_bytes() -> int:

@@ -22,6 +22,7 @@ from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.pointers import Pointer
 from graphcell.backend.llvm.types import I32, I64
 from graphcell.backend.llvm.values import Value, larger, smaller
+from graphcell.integers import round_up
 
 _LINE = 16  # words: fields that different threads write lie this far apart
 _SPINS = 64  # between two offers of the core to other threads
@@ -62,7 +63,7 @@ def new_pool(target: Target) -> int:
     libc.calloc.restype = ctypes.c_void_p
     size = _Pool.CURSORS + _LINE * target.threads
     # Not Python's memory: a worker may still look at it while the interpreter shuts down.
-    address = -(-libc.calloc(size + _LINE, WORD) // (_LINE * WORD)) * _LINE * WORD
+    address = round_up(libc.calloc(size + _LINE, WORD), _LINE * WORD)
     os.register_at_fork(
         after_in_child=lambda: ctypes.memset(address, 0, size * WORD)
     )  # a child has no workers

@@ -17,6 +17,7 @@ from graphcell.backend.loops.expressions import Expr, Load, indices_of, loads, w
 from graphcell.backend.loops.indices import Axis, split_extents
 from graphcell.backend.loops.kernels import Contraction
 from graphcell.backend.lowering.packed import PANEL
+from graphcell.integers import ceil_div, round_up
 
 ROUND = 16  # steps of the depth between two bouts of prefetching
 _MOST_ROWS = 12  # each may need an address register
@@ -66,7 +67,7 @@ class Tiling:
     @property
     def depth_blocks(self) -> int:
         outside = math.prod(self.depth_parts[: self.depth_level])
-        return outside * count(self.depth_parts[self.depth_level], self.depth_step)
+        return outside * ceil_div(self.depth_parts[self.depth_level], self.depth_step)
 
     @property
     def block_depth(self) -> int:
@@ -82,11 +83,6 @@ class Tiling:
         return self.right not in (Right.DIRECT, Right.DOT)
 
 
-def count(total: int, size: int) -> int:
-    """How many parts of `size` cover `total`."""
-    return -(-total // size)
-
-
 def looks_ahead(kernel: Contraction, tile: Tiling) -> bool:
     """Whether so few tiles share a block of columns that waiting for it would show."""
     return tile.rows < min(kernel.row.extent, tile.strips * tile.strip_rows) <= _FEW_ROWS
@@ -95,7 +91,7 @@ def looks_ahead(kernel: Contraction, tile: Tiling) -> bool:
 def _is_contiguous(expr: Expr, axis: Axis, width: int) -> bool:
     """Whether each aligned run of `width` steps along `axis` loads adjacent elements, or one element."""
     lane = Axis("lane", width)
-    aligned = {axis: Axis("vector", count(axis.extent, width)).position * width + lane.position}
+    aligned = {axis: Axis("vector", ceil_div(axis.extent, width)).position * width + lane.position}
     return all(load.index.substitute(aligned).stride(lane) in (0, 1) for load in loads([expr]))
 
 
@@ -129,9 +125,9 @@ def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
     far_apart = not _is_contiguous(left, depth, 2) and left.index.stride(row) == 1 and row.extent > 32
     reuses = _most_direct_reuses(kernel, width, far_apart) if packing is Right.COPIED else 0
     most_rows = 16 if row.extent <= 16 else _MOST_ROWS  # those of a lone tile are at constant distances
-    for vectors in range(1, min(count(column.extent, width), 6) + 1):
+    for vectors in range(1, min(ceil_div(column.extent, width), 6) + 1):
         for rows in range(1, min(row.extent, spare // vectors - 1, most_rows) + 1):
-            direct = count(row.extent, rows) <= reuses
+            direct = ceil_div(row.extent, rows) <= reuses
             packs_left = far_apart and (
                 column.extent > vectors * width or (left.index.stride(depth) or 0) >= 256
             )
@@ -141,7 +137,7 @@ def _tiles(kernel: Contraction, target: Target) -> Iterator[Tiling]:
 def _most_direct_reuses(kernel: Contraction, width: int, left_is_scattered: bool) -> float:
     """How many tiles may read the right operand where it lies, before packing it would have been faster."""
     right, column = kernel.right, kernel.column
-    whole_vectors = {column: Axis(column.name, count(column.extent, width) * width).position}
+    whole_vectors = {column: Axis(column.name, round_up(column.extent, width)).position}
     if not isinstance(right, Load) or not right.index.substitute(whole_vectors).within(right.buffer.size):
         return 0
     stride, itemsize = right.index.stride(kernel.depth), kernel.left.dtype.itemsize
@@ -163,13 +159,13 @@ def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
     step = max(products / 2, loaded / 2, (products + loaded + 3) / 4, 5, streamed * target.vector_bytes / 28)
     splits_lines = not is_dot and vectors * target.vector_bytes % LINE_BYTES != 0
     step += loaded / 8 + 0.75 * splits_lines
-    blocks = count(depth, _deepest_block(kernel, tile))
+    blocks = ceil_div(depth, _deepest_block(kernel, tile))
     per_tile = step * depth / tile.width + 4 * products if is_dot else step * depth + 3 * products * blocks
     # Only a lone tile keeps the memory busy all the time.
     lines = depth * tile.columns * kernel.left.dtype.itemsize / LINE_BYTES
     waiting = 2.5 * lines if (tile.rows < rows or tile.packs_right) and _is_far(kernel) else 0
     fetching = tile.right.value * tile.packs_right * depth * vectors + waiting
-    return count(columns, tile.columns) * (count(rows, tile.rows) * (per_tile + 20) + fetching)
+    return ceil_div(columns, tile.columns) * (ceil_div(rows, tile.rows) * (per_tile + 20) + fetching)
 
 
 def _deepest_block(kernel: Contraction, tile: Tiling) -> int:
@@ -194,10 +190,10 @@ def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
             most = 16  # each step is in another page, and a core can prefetch in only so many at once
     level = next(level for level in range(len(parts)) if math.prod(parts[level + 1 :]) <= most)
     fitting = most // math.prod(parts[level + 1 :])
-    step = count(parts[level], count(parts[level], fitting))
+    step = ceil_div(parts[level], ceil_div(parts[level], fitting))
     multiple = ROUND // math.gcd(ROUND, math.prod(parts[level + 1 :]))
     if multiple <= fitting:  # blocks then begin at whole rounds and whole vectors
-        step = min(count(step, multiple) * multiple, parts[level])
+        step = min(round_up(step, multiple), parts[level])
     return replace(tile, depth_parts=parts, depth_level=level, depth_step=step)
 
 
@@ -205,7 +201,7 @@ def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
     """Each unit packs its own columns and reads its own rows, so small units repeat that work."""
     batch, rows, columns, depth = (axis.extent for axis in kernel.axes)
     itemsize, strip_rows = kernel.left.dtype.itemsize, tile.rows * tile.tiles_per_strip
-    all_strips, all_panels = count(rows, strip_rows), count(columns, tile.columns)
+    all_strips, all_panels = ceil_div(rows, strip_rows), ceil_div(columns, tile.columns)
     threads = target.threads if kernel.work >= PARALLEL_WORK else 1
     together = max(1, tile.width // tile.columns)  # the epilogue works in whole vectors
 
@@ -222,16 +218,16 @@ def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
 
     def cycles(unit: tuple[int, int]) -> float:
         strips, panels = unit
-        units = batch * count(all_strips, strips) * count(all_panels, panels)
+        units = batch * ceil_div(all_strips, strips) * ceil_div(all_panels, panels)
         height, vectors = min(strips * strip_rows, rows), panels * tile.columns / tile.width
         reading = height / tile.width * (6 if tile.packs_left else 4)
         per_unit = depth * (height * vectors / 2 + fetching * vectors + reading) + 200
-        return (count(units, threads) + 0.15 * (threads > 1)) * per_unit  # smaller units balance better
+        return (ceil_div(units, threads) + 0.15 * (threads > 1)) * per_unit  # smaller units balance better
 
     candidates = [
         (strips, panels * together)
         for strips in _part_sizes(all_strips)
-        for panels in _part_sizes(count(all_panels, together))
+        for panels in _part_sizes(ceil_div(all_panels, together))
         if fits(strips, panels * together)
     ]
     strips, panels = min(candidates, key=cycles, default=(1, together))
@@ -244,4 +240,4 @@ def _part_sizes(total: int) -> list[int]:
         *range(1, 17),
         *(factor << shift for shift in range(3, total.bit_length()) for factor in (2, 3)),
     ]
-    return sorted({count(total, number) for number in numbers} | {1}, reverse=True)
+    return sorted({ceil_div(total, number) for number in numbers} | {1}, reverse=True)

@@ -12,6 +12,7 @@ from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Buffer
 from graphcell.backend.loops.indices import Index
 from graphcell.backend.loops.kernels import Loops
+from graphcell.integers import ceil_div
 
 _SQUARES = 2  # side by side, so that stores fill whole cache lines however they are aligned
 _LEAD = 4  # squares, for prefetching
@@ -51,15 +52,15 @@ def transposing_points(code: CpuKernel, nest: Nest, kernel: Loops) -> Iterator[P
     squares = {load: Buffer(load.dtype, _SQUARES * width * width) for load in nest.crosswise}
     for buffer in squares.values():
         code.reserve(buffer)
-    vectors = -(-across.extent // width)
+    vectors = ceil_div(across.extent, width)
 
-    for *counters, piece in code.parallel([*[part.extent for part in others], -(-vectors // _SQUARES)]):
+    for *counters, piece in code.parallel([*[part.extent for part in others], ceil_div(vectors, _SQUARES)]):
 
         def at(i: Index, j: Index, lanes: Lanes, counters: list[Index] = counters) -> Point:
             positions = {**dict(zip(others, counters)), across: i, along: j}
             return code.at({kernel.outer: join(nest.outer, positions)}, lanes)
 
-        for band in code.range(-(-along.extent // width)):
+        for band in code.range(ceil_div(along.extent, width)):
             lanes, scratch = code.lanes_below(band * width, along.extent, width), code.at({}, whole)
             for slot, vector in code.steps(piece * _SQUARES, _SQUARES, vectors):
                 rows = [code.clamped(vector * width + k, across.extent) for k in range(width)]

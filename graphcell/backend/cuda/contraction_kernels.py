@@ -18,6 +18,7 @@ from graphcell.backend.llvm.values import Value, multiply_add, where
 from graphcell.backend.loops.expressions import Expr, loads
 from graphcell.backend.loops.indices import ZERO, Axis, Index
 from graphcell.backend.loops.kernels import Contraction
+from graphcell.integers import ceil_div
 
 _SIDE = 16
 _THREADS = _SIDE * _SIDE
@@ -29,10 +30,10 @@ def _choose_tile(kernel: Contraction) -> list[int]:
     """Rows and columns for each thread: as many as fit its registers, while there are blocks enough."""
     extents = kernel.row.extent, kernel.column.extent
     most = 8 if kernel.product.dtype.itemsize == 4 else 4
-    tile = [min(most, power_of_two_above(-(-extent // _SIDE))) for extent in extents]
+    tile = [min(most, power_of_two_above(ceil_div(extent, _SIDE))) for extent in extents]
 
     def blocks() -> int:
-        rows, columns = (-(-extent // (_SIDE * size)) for extent, size in zip(extents, tile))
+        rows, columns = (ceil_div(extent, _SIDE * size) for extent, size in zip(extents, tile))
         return kernel.batch.extent * rows * columns
 
     while max(tile) > 2 and blocks() < _ENOUGH_BLOCKS:
@@ -117,7 +118,7 @@ def emit_contraction(code: GpuKernel, kernel: Contraction) -> None:
     function, (rows, columns) = code.function, _choose_tile(kernel)
     left = _Operand(code, kernel, kernel.left, kernel.row, rows)
     right = _Operand(code, kernel, kernel.right, kernel.column, columns)
-    tiles = [-(-operand.free.extent // operand.tile) for operand in (left, right)]
+    tiles = [ceil_div(operand.free.extent, operand.tile) for operand in (left, right)]
     (batch, down, across), thread = code.grid([kernel.batch.extent, *tiles], _THREADS)
     y, x = thread // _SIDE, thread % _SIDE
     zero = function.constant(register_type(kernel.product.dtype).times(right.run), 0)
@@ -126,7 +127,7 @@ def emit_contraction(code: GpuKernel, kernel: Contraction) -> None:
     def fetch(slab: Index) -> list[list[Value]]:
         return [left.fetch(thread, batch, down, slab), right.fetch(thread, batch, across, slab)]
 
-    slabs = -(-kernel.depth.extent // _SLAB)
+    slabs = ceil_div(kernel.depth.extent, _SLAB)
     fetched = [[function.variable(value) for value in values] for values in fetch(ZERO)]
     for slab in code.range(slabs):
         for operand, variables in zip((left, right), fetched):

@@ -11,6 +11,7 @@ from graphcell.backend.llvm import numbers
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point, combine
 from graphcell.backend.loops.indices import Axis, Index, flatten, split_extents, unflatten
 from graphcell.backend.loops.kernels import Kernel, Scatter
+from graphcell.integers import ceil_div, round_up
 
 _THREADS = 256
 _SECTOR = 8  # elements, of the 32 bytes that memory serves at once
@@ -20,8 +21,8 @@ def _points(code: GpuKernel, axes: Sequence[Axis], lanes: Lanes) -> Iterator[dic
     """Neighbouring threads take neighbouring points of the last axis, which also fills the vectors."""
     extents = (*[axis.extent for axis in axes[:-1]], axes[-1].extent // lanes.width)
     count = math.prod(extents)
-    threads = min(_THREADS, -(-count // WARP) * WARP)
-    (block,), thread = code.grid([-(-count // threads)], threads)
+    threads = min(_THREADS, round_up(count, WARP))
+    (block,), thread = code.grid([ceil_div(count, threads)], threads)
     position = block * threads + thread
     with code.only_if(code.below((position, count))):
         *leading, last = unflatten(code.assumed(position, count), extents)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from graphcell.backend.cuda.driver import OUT_OF_MEMORY, CudaError
+from graphcell.integers import ceil_div
 
 _SMALLEST = 512
 
@@ -26,7 +27,7 @@ class Block:
 def _size_class(nbytes: int) -> int:
     """At most an eighth is wasted, and sizes that are nearly equal share their blocks."""
     step = max(_SMALLEST, 1 << max(nbytes.bit_length() - 4, 0))
-    return max(-(-nbytes // step), 1) * step
+    return max(ceil_div(nbytes, step), 1) * step
 
 
 class Pool:

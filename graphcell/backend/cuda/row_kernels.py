@@ -20,6 +20,7 @@ from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Buffer, Load, loads
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Loops, Stage, Store, identity
+from graphcell.integers import ceil_div
 
 _THREADS, _LARGEST_GROUP = 128, 256
 _HELD_STEPS = 4  # vectors of a row that one thread can keep in registers
@@ -43,16 +44,16 @@ def _choose_layout(kernel: Loops) -> _Layout:
     every: list[Load | Store] = [*kernel.loads, *kernel.stores]
     accesses = [access for access in every if access.buffer not in kernel.private]
     if outer > 1 and not is_closer_along(kernel.inner, kernel.outer, accesses):
-        group = 1 if is_scan or outer >= _ENOUGH_ROWS else min(power_of_two_above(-(-inner // 8)), 8)
+        group = 1 if is_scan or outer >= _ENOUGH_ROWS else min(power_of_two_above(ceil_div(inner, 8)), 8)
         rows = max(min(power_of_two_above(outer), max(_THREADS // group, WARP)), WARP // group)
-        return _Layout(rows, group, -(-inner // group), SCALAR, spacing=rows)
+        return _Layout(rows, group, ceil_div(inner, group), SCALAR, spacing=rows)
     swept = [store for stage in kernel.stages if stage.sweeps for store in stage.stores]
     lanes = SCALAR if is_scan else lanes_along(kernel.inner, [store.value for store in swept], swept)
     vectors = inner // lanes.width
-    wanted = max(min(vectors, WARP), -(-vectors // _HELD_STEPS))
+    wanted = max(min(vectors, WARP), ceil_div(vectors, _HELD_STEPS))
     group = min(power_of_two_above(wanted), _LARGEST_GROUP)
     rows = max(min(power_of_two_above(outer), _THREADS // group), WARP // group, 1)
-    return _Layout(rows, group, -(-vectors // group), lanes, spacing=1)
+    return _Layout(rows, group, ceil_div(vectors, group), lanes, spacing=1)
 
 
 def _handed_on(kernel: Loops) -> set[Buffer]:
@@ -101,7 +102,7 @@ class _Emitter:
         self.code, self.kernel = code, kernel
         self.layout = layout = _choose_layout(kernel)
         threads, outer = layout.rows * layout.group, kernel.outer.extent
-        (block,), self.thread = code.grid([-(-outer // layout.rows)], threads)
+        (block,), self.thread = code.grid([ceil_div(outer, layout.rows)], threads)
         self.member = self.thread // layout.spacing % layout.group
         row = self.thread // layout.group if layout.spacing == 1 else self.thread % layout.rows
         self.row = block * layout.rows + row

@@ -17,6 +17,7 @@ from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula, Ints
 from graphcell.backend.lowering.fusion import inner_axis, outer_axis
 from graphcell.backend.schedule import Launch
+from graphcell.integers import round_up
 from graphcell.ir import dtypes
 from graphcell.ir.primitives.contractions import ConvGeometry
 from graphcell.ir.types import Shape
@@ -40,7 +41,7 @@ def is_thin(kernel: Shape, groups: int) -> bool:
 
 
 def choose_layout(image: Shape, kernel: Shape, geometry: ConvGeometry, lanes: int) -> Layout:
-    batch, padded = image[0], -(-image[0] // lanes) * lanes
+    batch, padded = image[0], round_up(image[0], lanes)
     few_channels = max(kernel[0] // geometry.groups, kernel[1]) < 32
     if few_channels and not is_thin(kernel, geometry.groups):
         batch_last = 3 * batch >= 2 * padded

@@ -14,6 +14,7 @@ from graphcell.backend.lowering.blocks import Block
 from graphcell.backend.lowering.formulas import Formula, Ints
 from graphcell.backend.lowering.fusion import Reduction, inner_axis, outer_axis
 from graphcell.backend.schedule import Launch
+from graphcell.integers import ceil_div
 from graphcell.ir import dtypes
 from graphcell.ir.primitive import Primitive
 from graphcell.ir.primitives import elementwise
@@ -76,7 +77,7 @@ def _reduce_in_order(
     if of_pieces and along_rows:  # no other pass over this row could gain from its staying whole
         longest = usual
     piece = length if length <= longest else min(even_piece(length, usual), length)
-    pieces = -(-length // piece)
+    pieces = ceil_div(length, piece)
 
     outer, inner = outer_axis(pieces * count), inner_axis(piece)
     which, position = unflatten(outer.position, (pieces, count))
@@ -136,7 +137,7 @@ def overlap_add(
     rank, lead = len(shape), len(shape) - len(strides)
     counts, window, gaps = x.shape[lead:rank], x.shape[rank:], dilations or [1] * len(strides)
     # Without dilation, only every stride-th tap can land on a given element.
-    tries = [-(-size // stride) if gap == 1 else size for size, stride, gap in zip(window, strides, gaps)]
+    tries = [ceil_div(size, stride) if gap == 1 else size for size, stride, gap in zip(window, strides, gaps)]
     zero = Constant(x.dtype, 0)
 
     def element(at: Coordinates) -> Expr:

@@ -23,6 +23,7 @@ from graphcell.backend.lowering.fusion import inner_axis, outer_axis
 from graphcell.backend.lowering.images import CHANNELS_LAST, Layout, cropped, laid_out
 from graphcell.backend.lowering.products import contract
 from graphcell.backend.schedule import Launch
+from graphcell.integers import ceil_div
 from graphcell.ir import dtypes
 from graphcell.ir.dtypes import DType
 from graphcell.ir.primitives import elementwise
@@ -53,7 +54,7 @@ def _step(side: int) -> int:
 
 
 def _tile_counts(size: Ints, side: int) -> list[int]:
-    return [-(-dim // _step(side)) for dim in size]
+    return [ceil_div(dim, _step(side)) for dim in size]
 
 
 def _time(image: Shape, kernel: Shape, geometry: ConvGeometry, side: int, is_prepared: bool) -> float:

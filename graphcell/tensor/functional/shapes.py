@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphcell.integers import ceil_div
 from graphcell.ir.primitives.composites import pad_last
 from graphcell.ir.values import Value
 from graphcell.tensor import indexing, shaping
@@ -79,7 +80,7 @@ def chunk(input: Any, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` parts of one size; the last may be smaller."""
     x = as_tensor(input)
     whole = x.shape[to_axis(axis, x.ndim)]
-    return split(x, max(-(-whole // to_int(chunks, "chunks", minimum=1)), 1), axis)
+    return split(x, max(ceil_div(whole, to_int(chunks, "chunks", minimum=1)), 1), axis)
 
 
 @public
