@@ -5,7 +5,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from graphcell.backend.cpu import jit
+from graphcell.backend.cpu.linking import Library
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.pointers import Pointer
@@ -25,7 +25,7 @@ def peak_gflops(threads: int) -> float:
         for total in sums:
             total.value = multiply_add(total.value, factor, factor)
     memory.store(sum(total.value for total in sums))
-    library = jit.Library([function], target)
+    library = Library([function], target)
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["spin"])
 
     cores = sorted(os.sched_getaffinity(0))

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from graphcell.backend import disk_cache
-from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.image import Image
 from graphcell.backend.cpu.program import Program
 from graphcell.backend.cpu.runtime import make_callable
 from graphcell.backend.cpu.target import Target, host_target
 from graphcell.backend.fingerprints import fingerprint, role
+from graphcell.backend.locking import compiler_lock
 from graphcell.backend.measuring import KernelReport
 from graphcell.backend.recent import Recent
 from graphcell.ir.graph import Graph, Node
@@ -74,7 +74,7 @@ def compile_graph(
     roles: dict[Hashable, int] = {}  # the position of the first node that has each
     pattern = [roles.setdefault(role(node), position) for position, node in enumerate(given)]
     key = _key(graph, pattern, updates, first_pass, target)
-    with jit.lock:
+    with compiler_lock:
         program = key and (_compiled.get(key) or _stored(key, graph, updates, target))
         if program:
             nodes = {site: given[position] for site, position in program.image.sources.items()}
@@ -117,7 +117,7 @@ def _key(
     """`pattern` says which nodes have the same role, so that one graph's `sources` suit the other."""
     structure, job = fingerprint(graph), connection.communicator
     rank = job and (job.rank, job.size)  # a collective's decomposition depends on it
-    parts = structure, pattern, sorted(updates.items()), first_pass.__qualname__, rank, jit.identity(target)
+    parts = structure, pattern, sorted(updates.items()), first_pass.__qualname__, rank, target.identity
     return structure and hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

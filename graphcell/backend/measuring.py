@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.records import Instance, Opcode
 from graphcell.backend.cpu.timing import TimedProgram, stamping
+from graphcell.backend.locking import compiler_lock
 from graphcell.ir.origin import Origin
 from graphcell.ir.values import NDArray
 
@@ -41,7 +41,7 @@ class Measurable:
         self.instance, self.kernels = instance, kernels
         self.plain = int(instance[Instance.PROGRAM])
         self.timed: TimedProgram | None = None  # kept, since another thread may still be running it
-        with jit.lock:
+        with compiler_lock:
             _alive.add(self)
 
     def steps(self) -> dict[int, StepTime]:
@@ -70,7 +70,7 @@ _alive: weakref.WeakSet[Measurable] = weakref.WeakSet()
 def measuring() -> Iterator[list[StepTime]]:
     """Afterwards the list holds the steps that this thread ran, of the graphs compiled beforehand."""
     found: list[StepTime] = []
-    with jit.lock:
+    with compiler_lock:
         programs = list(_alive)
     with stamping() as timeline:
         try:

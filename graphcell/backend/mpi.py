@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.backend.cpu import jit
+from graphcell.backend.cpu.linking import Library
 from graphcell.backend.cpu.records import WORD
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.llvm.functions import Function
@@ -72,7 +72,7 @@ class MpiCommunicator:
         self._world.Set_errhandler(mpi.ERRORS_RETURN)
         self.rank, self.size = self._world.rank, self._world.size
         self._state = np.zeros(len(_State), np.int64)
-        self._library = jit.Library([self._exchange_function()], host_target())
+        self._library = Library([self._exchange_function()], host_target())
         self.function = self._library["exchange"]
         self._call = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)(self.function)
 

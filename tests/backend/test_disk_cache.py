@@ -158,9 +158,9 @@ def test_fingerprints_tell_apart_what_prints_alike():
 _RUN = """
 import numpy as np, graphcell as gc
 import sys
-from graphcell.backend.cpu import jit
-calls, module = [], jit._Module
-jit._Module = lambda *arguments: calls.append(1) or module(*arguments)
+from graphcell.backend.cpu import objects
+calls, module = [], objects._Module
+objects._Module = lambda *arguments: calls.append(1) or module(*arguments)
 x = gc.Tensor(np.ones((300, 300), np.float32))
 print(float(gc.jit(lambda x: x @ x + 1)(x)[0, 0]), bool(calls) or "graphcell.backend.lowering" in sys.modules)
 """

@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from graphcell.backend.cpu import codegen, jit, loading
+from graphcell.backend.cpu import codegen, loading
+from graphcell.backend.cpu.linking import LoadedCode
+from graphcell.backend.cpu.objects import object_codes
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.executable import CheckFailed, compile_graph
 from graphcell.backend.llvm.functions import Function
@@ -205,8 +207,8 @@ def test_code_is_unloaded_once_nothing_refers_to_it(monkeypatch):
         patch.setattr("graphcell.backend.executable._compiled", loading.Recent(0))
         patch.setattr(loading, "_loaded", loading.Recent(0))
         compiled(e.neg, x)
-        made, library = [], jit.LoadedCode
-        patch.setattr(jit, "LoadedCode", lambda *arguments: made.append(library(*arguments)) or made[-1])
+        made, library = [], LoadedCode
+        patch.setattr(loading, "LoadedCode", lambda *arguments: made.append(library(*arguments)) or made[-1])
         run = compiled(e.neg, x).run
     code = weakref.ref(made.pop())
     gc.collect()
@@ -281,7 +283,7 @@ def test_kernels_compile_when_no_thread_can_start(monkeypatch):
 
     target = dataclasses.replace(host_target(), threads=2)
     functions = [Function(name, []) for name in ("first", "second")]
-    expected = jit.object_codes(functions, target)
+    expected = object_codes(functions, target)
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert jit.object_codes(functions, target) == expected
+    assert object_codes(functions, target) == expected
     assert [code.exports for code in expected] == [("first",), ("second",)]

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from graphcell.backend.cpu import jit, target
+from graphcell.backend.cpu import target
 from graphcell.backend.cpu.codegen import emit_kernel
+from graphcell.backend.cpu.objects import object_code
 from graphcell.backend.cpu.runtime import runtime_functions
 from graphcell.backend.lowering.graphs import lower
 from graphcell.backend.preparation import expand
@@ -34,7 +35,7 @@ def test_code_is_generated_for_aarch64():
         for i, step in enumerate(steps)
         if hasattr(step, "kernel")
     ]
-    code = jit.object_code([*kernels, *runtime_functions(arm)], arm).content
+    code = object_code([*kernels, *runtime_functions(arm)], arm).content
     assert (code[:4], int.from_bytes(code[18:20], "little")) == (b"\x7fELF", ELF_AARCH64)
     assert len(kernels) >= 3 and all(kernel.name.encode() in code for kernel in kernels)
 

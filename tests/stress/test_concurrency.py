@@ -146,11 +146,11 @@ def test_a_child_that_is_forked_while_other_threads_compile_can_call_and_compile
 
 FORK_WHILE_COMPILING = """
 import os, threading, time
-from graphcell.backend.cpu import jit
+from graphcell.backend.locking import compiler_lock
 from concurrent.futures import ThreadPoolExecutor
 
 def compiling():
-    with jit.lock, ThreadPoolExecutor(1) as pool:
+    with compiler_lock, ThreadPoolExecutor(1) as pool:
         locked.set()
         time.sleep(0.5)  # by then the fork waits for the lock
         pool.submit(int).result()

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from graphcell.backend.cpu.jit import linked_address
+from graphcell.backend.cpu.linking import linked_address
 from graphcell.backend.cpu.records import WORD, Argument, Frame, Header, Instance, Status
 from graphcell.backend.cpu.results import free_block
 from graphcell.backend.llvm.functions import Function

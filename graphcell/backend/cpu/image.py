@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from graphcell.backend.cpu.jit import ObjectCode
+from graphcell.backend.cpu.objects import ObjectCode
 from graphcell.ir.primitives.messages import Route
 from graphcell.ir.values import NDArray
 

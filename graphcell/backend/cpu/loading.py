@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphcell.backend.cpu import jit
 from graphcell.backend.cpu.image import KernelCode
+from graphcell.backend.cpu.linking import LoadedCode
+from graphcell.backend.locking import compiler_lock
 from graphcell.backend.recent import Recent
 
 
@@ -14,24 +15,24 @@ from graphcell.backend.recent import Recent
 class LoadedKernel:
     code: KernelCode
     address: int
-    library: jit.LoadedCode  # keeps the code loaded
+    library: LoadedCode  # keeps the code loaded
 
 
 _loaded: Recent[LoadedKernel] = Recent(1024)
 
 
 def loaded_code(name: str) -> KernelCode | None:
-    with jit.lock:
+    with compiler_lock:
         loaded = _loaded.get(name)
     return loaded.code if loaded else None
 
 
 def load_kernels(codes: Sequence[KernelCode]) -> list[LoadedKernel]:
     """The codes must be distinct."""
-    with jit.lock:
+    with compiler_lock:
         found = {code.name: loaded for code in codes if (loaded := _loaded.get(code.name))}
         if missing := [code for code in codes if code.name not in found]:
-            library = jit.LoadedCode([code.code for code in missing])
+            library = LoadedCode([code.code for code in missing])
             for code in missing:
                 found[code.name] = LoadedKernel(code, library[code.name], library)
                 _loaded.put(code.name, found[code.name])

@@ -10,7 +10,7 @@ import ctypes
 import mmap
 from enum import IntEnum
 
-from graphcell.backend.cpu import jit
+from graphcell.backend.cpu.linking import LoadedCode
 from graphcell.backend.cpu.records import WORD, read_word
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.pointers import Pointer
@@ -60,7 +60,7 @@ class Allocator:
         new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
         self.capsule = new(("PyCapsule_New", ctypes.pythonapi))(ctypes.addressof(handler), self._name, None)
 
-    def bind(self, library: jit.LoadedCode) -> None:
+    def bind(self, library: LoadedCode) -> None:
         self._handler.functions[:] = [library[name] for name in _FUNCTIONS]
         self._drop_spare = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(library["drop_spare"])
 

@@ -11,12 +11,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphcell.backend import disk_cache
-from graphcell.backend.cpu import entry, jit, machine, results
+from graphcell.backend.cpu import entry, machine, results
+from graphcell.backend.cpu.linking import LoadedCode
+from graphcell.backend.cpu.objects import object_code
 from graphcell.backend.cpu.program import Program
 from graphcell.backend.cpu.records import LINK_BYTES, Frame, Instance, Status, read_word
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.cpu.threads import ThreadPool, new_pool
 from graphcell.backend.llvm.functions import Function
+from graphcell.backend.locking import compiler_lock
 from graphcell.backend.measuring import KernelReport, Measurable
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray
@@ -53,13 +56,13 @@ def runtime_functions(target: Target) -> list[Function]:
 @functools.cache
 def _runtime(target: Target) -> tuple[int, results.Allocator]:
     """The address of the builtin's definition, and the allocator of its large results."""
-    key = f"runtime {jit.identity(target)}"
+    key = f"runtime {target.identity}"
     if (code := disk_cache.load(key)) is None:
-        code = jit.object_code(runtime_functions(target), target)
+        code = object_code(runtime_functions(target), target)
         disk_cache.store(key, code)
     allocator = results.Allocator()
     addresses = {"pool": new_pool(target), "allocator": id(allocator.capsule), **entry.addresses()}
-    library = jit.LoadedCode([code], addresses)
+    library = LoadedCode([code], addresses)
     allocator.bind(library)
     definition = _MethodDefinition(b"run", library["run"], _METH_FASTCALL, None)
     _keep_for_ever((library, definition, allocator))  # workers run this code until the process ends
@@ -73,7 +76,7 @@ def make_callable(
     words = np.zeros(len(Instance), np.int64)
     words[Instance.PROGRAM] = program.address
     instance = words.view()
-    with jit.lock:
+    with compiler_lock:
         method, allocator = _runtime(program.target)
     weakref.finalize(instance, _free_spare_memory, words, allocator).atexit = False
     return _new_builtin(

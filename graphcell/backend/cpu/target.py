@@ -19,6 +19,11 @@ class Target:
     cache_bytes: int = 512 << 10  # of one core's second-level cache
 
     @property
+    def identity(self) -> str:
+        """The same in every process that has this target."""
+        return repr(vars(self) | {"features": sorted(self.features)})
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 

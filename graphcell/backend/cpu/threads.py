@@ -15,7 +15,7 @@ import os
 import time
 from enum import IntEnum
 
-from graphcell.backend.cpu.jit import linked_address
+from graphcell.backend.cpu.linking import linked_address
 from graphcell.backend.cpu.records import WORD
 from graphcell.backend.cpu.target import Target
 from graphcell.backend.llvm.functions import Function

@@ -17,13 +17,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from graphcell.backend.cpu import jit
+from graphcell.backend.cpu.linking import Library
 from graphcell.backend.cpu.records import INSTRUCTION_WORDS, WORD, Header, Opcode, read_word
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.cpu.threads import monotonic_ns
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.pointers import Pointer
 from graphcell.backend.llvm.types import I64
+from graphcell.backend.locking import compiler_lock
 from graphcell.ir.values import NDArray
 
 _MOST_EVENTS = 1 << 18
@@ -48,7 +49,7 @@ def now() -> int:
 
 
 @functools.cache
-def _stamp() -> jit.Library:
+def _stamp() -> Library:
     """stamp(slots, tally, ...) is called as a kernel is. A tally is nanoseconds and a count."""
     function = Function("stamp", [I64] * 5)
     clock = Pointer.to(function.as_value(_clock.ctypes.data))
@@ -63,7 +64,7 @@ def _stamp() -> jit.Library:
                     Pointer.to(event)[position] = word
                 clock[_Clock.NEXT_EVENT] = event + 3 * WORD
         clock[_Clock.RUNNING], clock[_Clock.SINCE] = function.arguments[1], moment
-    return jit.Library([function], host_target())
+    return Library([function], host_target())
 
 
 class TimedProgram:
@@ -74,7 +75,7 @@ class TimedProgram:
         self.tallies = np.zeros((len(self.code), 2), np.int64)
         self._table = np.zeros((len(self.code), 2, INSTRUCTION_WORDS), np.int64)
         stamps, copies = self._table[:, 0], self._table[:, 1]
-        with jit.lock:
+        with compiler_lock:
             stamps[:, :2] = Opcode.CALL, _stamp()["stamp"]
         is_jump = np.isin(self.code[:, 0], _JUMPS)
         is_timed = ~is_jump & ~np.isin(self.code[:, 0], (Opcode.CHECK, Opcode.RETURN))

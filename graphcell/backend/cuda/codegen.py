@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphcell.backend.cpu import jit
 from graphcell.backend.cuda.adaptation import UnorderedScatter
 from graphcell.backend.cuda.contraction_kernels import emit_contraction
 from graphcell.backend.cuda.map_kernels import emit_map, emit_ordered_scatter, emit_unordered_scatter
 from graphcell.backend.cuda.row_kernels import emit_rows
 from graphcell.backend.cuda.threads import GpuKernel
+from graphcell.backend.locking import compiler_lock
 from graphcell.backend.loops.kernels import Contraction, Kernel, Loops, Scatter
 from graphcell.backend.loops.listing import kind_of, listing
 
@@ -51,7 +51,7 @@ def emit_kernel(name: str, kernel: Kernel) -> GpuKernel:
 
 def compile_kernels(kernels: Sequence[Kernel]) -> list[CompiledKernel]:
     names = [f"{kind_of(k)}_{hashlib.sha256(listing(k).encode()).hexdigest()[:24]}" for k in kernels]
-    with jit.lock:
+    with compiler_lock:
         missing = {name: kernel for name, kernel in zip(names, kernels) if name not in _compiled}
         codes = {name: emit_kernel(name, kernel) for name, kernel in missing.items()}
         if codes:
@@ -76,7 +76,7 @@ def module_image(codes: Sequence[GpuKernel]) -> bytes:
 
     declarations = {text for code in codes for text in code.function.declarations.values()}
     source = "\n".join([*sorted(declarations), *[code.text() for code in codes]])
-    with jit.lock, binding.create_context() as context:
+    with compiler_lock, binding.create_context() as context:
         machine = _machine()
         layout = f'target datalayout = "{machine.target_data}"\ntarget triple = "{_TRIPLE}"\n'
         with binding.parse_assembly(layout + source, context) as module:

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from graphcell.backend.cpu import jit
+from graphcell.backend.cpu.linking import Library, LoadedCode
+from graphcell.backend.cpu.objects import ObjectCode
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.cuda.codegen import IR_PREFIX
 from graphcell.backend.cuda.emulator import scheduler
 from graphcell.backend.cuda.emulator.scheduler import Fault, Grid, Thread
 from graphcell.backend.cuda.threads import BARRIER, BLOCK_ID, SHUFFLE, THREAD_ID
+from graphcell.backend.locking import compiler_lock
 
 _KERNEL = re.compile(
     r'define ptx_kernel void @(\w+)\((.*)\) "nvvm.maxntid"="(\d+)" \{\n((?s:.*?))\nret void\n\}'
@@ -213,44 +214,38 @@ class _Translation:
 # ---------------------------------------------------------------- LLVM
 
 _libraries: list[Any] = []  # like a driver's modules, they stay loaded
-_numbers = itertools.count()
 
 
 @functools.cache
-def _toolchain() -> tuple[Any, Any]:
+def _machine() -> Any:
     from llvmlite import binding
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(host_target().triple)
     cpu, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-    machine = target.create_target_machine(cpu, features, opt=0, reloc="pic", codemodel="small")
-    return machine, binding.create_lljit_compiler()
+    return target.create_target_machine(cpu, features, opt=0, reloc="pic", codemodel="small")
 
 
 def _link(text: str, names: list[str], suspends: bool, imports: dict[str, int]) -> Any:
     from llvmlite import binding
 
-    with jit.lock, binding.create_context() as context:
-        machine, linker = _toolchain()
+    with compiler_lock, binding.create_context() as context:
+        machine = _machine()
         layout = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
         with binding.parse_assembly(layout + text, context) as module:
             module.verify()
             if suspends:  # the default pipelines are the only way to LLVM's coroutine passes
                 passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(0))
                 passes.getModulePassManager().run(module, passes)
-            builder = binding.JITLibraryBuilder().add_object_img(machine.emit_object(module))
-        for name in names:
-            builder.export_symbol(name)
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
-        _libraries.append(builder.add_current_process().link(linker, f"emulated{next(_numbers)}"))
-    return _libraries[-1]
+            code = ObjectCode(machine.emit_object(module), tuple(names))
+        _libraries.append(LoadedCode([code], imports))
+        return _libraries[-1]
 
 
 @functools.cache
-def _runtime() -> jit.Library:
-    return jit.Library([scheduler.checked(), scheduler.run_grid()], host_target())
+def _runtime() -> Library:
+    return Library([scheduler.checked(), scheduler.run_grid()], host_target())
 
 
 @functools.cache
