@@ -3,15 +3,21 @@
 On the CPU that memory touches an unmapped page. The CUDA emulator checks the bounds of every allocation.
 """
 
+import math
+import os
 from dataclasses import replace
 
 import numpy as np
 
 from graphcell.backend import executable
-from graphcell.backend.arena import plan_memory
-from graphcell.backend.cpu import compilation
+from graphcell.backend.arena import aligned, plan_memory
+from graphcell.backend.cpu import assembly, codegen, compilation
+from graphcell.backend.cpu.convention import CpuKernel
 from graphcell.backend.cuda import executable as gpu_executable
+from graphcell.backend.llvm.numbers import memory_type
+from graphcell.backend.llvm.pointers import Pointer
 from graphcell.backend.recent import Recent
+from graphcell.ir import dtypes
 from graphcell.ir.graph import replay, trace
 from tests.backend.oracle import fenced
 
@@ -35,6 +41,22 @@ def guard_intermediates(monkeypatch):
     monkeypatch.setattr(gpu_executable, "_compiled", Recent(0))
     for module in (compilation, gpu_executable):
         monkeypatch.setattr(module, "plan_memory", _without_an_arena)
+
+
+def guard_scratch(monkeypatch):
+    """The same for each part of a CPU kernel's scratch memory. Threads would share it, so one does all."""
+    kept = []
+
+    def reserve(code, buffer):
+        kept.append(fenced(poisoned((aligned(buffer.nbytes),), dtypes.uint8)))
+        address = code.function.as_value(kept[-1].ctypes.data)
+        code.pointers[buffer] = Pointer.to(address, memory_type(buffer.dtype))
+        return code.pointers[buffer]
+
+    monkeypatch.setattr(CpuKernel, "reserve", reserve)
+    monkeypatch.setattr(assembly, "PARALLEL_WORK", math.inf)
+    monkeypatch.setattr(codegen, "_text", lambda kernel: os.urandom(16).hex())  # such code is for no cache
+    monkeypatch.setenv("GRAPHCELL_CACHE_SIZE", "0")
 
 
 def with_results_as_arguments(graph, arrays, updates):

@@ -18,17 +18,19 @@ from graphcell.ir.primitives import elementwise as e
 from graphcell.ir.primitives import reductions as r
 from tests.backend import oracle
 from tests.backend.random_graphs import RandomProgram, bounded, seeds
-from tests.fuzzing.guards import guard_intermediates, with_results_as_arguments
+from tests.fuzzing.guards import guard_intermediates, guard_scratch, with_results_as_arguments
 from tests.fuzzing.random_networks import SIZES, random_network
 
 
 @pytest.fixture(params=["cpu", "gpu"])
-def place(request, monkeypatch):
+def place(request, monkeypatch, seed):
     def for_gpu(graph, updates):
         executable = compile_for_gpu(graph, updates, device(0))
         return dataclasses.replace(executable, run=lambda *arrays: [x.data for x in executable.run(*arrays)])
 
     guard_intermediates(monkeypatch)
+    if request.param == "cpu" and seed % 2:  # the other seeds run on all threads
+        guard_scratch(monkeypatch)
     if request.param == "gpu":
         monkeypatch.setenv("GRAPHCELL_CUDA_EMULATOR", "1")
         monkeypatch.setattr(oracle, "compile_graph", for_gpu)
