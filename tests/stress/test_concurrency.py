@@ -80,6 +80,18 @@ def test_eight_threads_compile_and_call_the_same_cells_and_their_own(frequent_sw
     on_threads(work)
 
 
+def test_eight_threads_that_call_one_function_share_no_memory():
+    """Results this large come from a pool. Only a Python with no GIL has two threads in it at once."""
+    function = gc.jit(lambda x: (x - x.max(1).reshape(-1, 1), x * 2))
+
+    def work(number):
+        array = np.random.default_rng(number).standard_normal((70, 70), np.float32)
+        x, expected = Tensor(array), (array - array.max(1, keepdims=True), array * 2)
+        return all(np.array_equal(a.asnumpy(), b) for _ in range(1000) for a, b in zip(function(x), expected))
+
+    assert all(on_threads(work))
+
+
 def test_eight_threads_train_their_own_networks_as_one_thread_would(frequent_switches):
     def train(number):
         net = nn.Dense(4, 1, weight_init=0.1 * number)

@@ -154,9 +154,8 @@ def _run() -> Function:
     instance = Pointer.to(Pointer.to(items[0])[_Array.DATA])
     program = instance[Instance.PROGRAM]
 
-    # The GIL guards the spare frame. A call that overlaps another gets a frame of its own.
-    taken = function.variable(instance[Instance.SPARE_FRAME])
-    instance[Instance.SPARE_FRAME] = 0
+    # A call that overlaps another gets a frame of its own. There may be no GIL to keep them apart.
+    taken = function.variable((instance + Instance.SPARE_FRAME).atomic("xchg", 0))
     with function.if_(taken.value == 0):
         taken.value = function.call("new_frame", program, result=I64)
         with function.if_(taken.value == 0):
@@ -213,6 +212,6 @@ def _release(instance: Pointer, address: Value) -> None:
         chunk = frame[Frame.CHUNK]
         frame[Frame.CHUNK] = Pointer.to(chunk)[0]
         function.call("PyMem_RawFree", chunk)
-    with function.if_(instance[Instance.SPARE_FRAME] != 0):
-        free_block(instance[Instance.SPARE_FRAME])
-    instance[Instance.SPARE_FRAME] = address
+    replaced = (instance + Instance.SPARE_FRAME).atomic("xchg", address)
+    with function.if_(replaced != 0):
+        free_block(replaced)

@@ -1,13 +1,15 @@
 """Memory for large results, as an allocator for NumPy: aligned for vectors, and reused once its array dies.
 
 The system's allocator hands large blocks back to the kernel, so each call would fault its results' pages in
-again. NumPy calls all of these functions with the GIL held.
+again.
 """
 
 from __future__ import annotations
 
 import ctypes
 import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 from graphcell.backend.cpu.linking import LoadedCode
@@ -35,7 +37,8 @@ class _Block(IntEnum):
 class _Spare(IntEnum):
     COUNT = 0
     BYTES = 1
-    BLOCKS = 2  # the oldest first
+    IN_USE = 2
+    BLOCKS = 3  # the oldest first
 
 
 class _Handler(ctypes.Structure):
@@ -99,6 +102,15 @@ def _new_block() -> Function:
     return function
 
 
+@contextmanager
+def _if_free(spare: Pointer) -> Iterator[None]:
+    """Code that has the spare blocks to itself, or is skipped. That happens only where Python has no GIL."""
+    in_use = spare + _Spare.IN_USE
+    with spare.address.function.if_(in_use.atomic("xchg", 1) == 0):
+        yield
+        in_use.atomic("xchg", 0)
+
+
 def _remove(spare: Pointer, position: Value) -> Value:
     function, blocks = position.function, spare + _Spare.BLOCKS
     block, count = blocks[position], spare[_Spare.COUNT] - 1
@@ -113,11 +125,15 @@ def _take() -> Function:
     """take_block(spare, bytes) -> the newest spare block of that size, or else a new one"""
     function = Function("take_block", [I64] * 2, I64)
     spare, nbytes = Pointer.to(function.arguments[0]), function.arguments[1]
-    count = where(nbytes >= LARGE_BYTES, spare[_Spare.COUNT], 0)
-    for age in function.range(0, count):
-        position = count - 1 - age
-        with function.if_(Pointer.to(spare[position + _Spare.BLOCKS])[_Block.BYTES] == nbytes):
-            function.return_(_remove(spare, position))
+    found = function.variable(0)
+    with function.if_(nbytes >= LARGE_BYTES), _if_free(spare):
+        position = function.variable(spare[_Spare.COUNT])
+        with function.while_(lambda: (position.value > 0) & (found.value == 0)):
+            position.value -= 1
+            with function.if_(Pointer.to(spare[position.value + _Spare.BLOCKS])[_Block.BYTES] == nbytes):
+                found.value = _remove(spare, position.value)
+    with function.if_(found.value != 0):
+        function.return_(found.value)
     function.return_(function.call("new_block", nbytes, result=I64))
     return function
 
@@ -152,16 +168,17 @@ def _return() -> Function:
     with function.if_(block == 0):
         function.return_()
     nbytes = Pointer.to(block)[_Block.BYTES]
-    with function.if_((nbytes < LARGE_BYTES) | (nbytes > _MOST_SPARE_BYTES)):
+    is_kept = function.variable(0)
+    with function.if_((nbytes >= LARGE_BYTES) & (nbytes <= _MOST_SPARE_BYTES)), _if_free(spare):
+        spare[spare[_Spare.COUNT] + _Spare.BLOCKS], is_kept.value = block, 1
+        spare[_Spare.COUNT] += 1
+        spare[_Spare.BYTES] += nbytes
+        with function.while_(
+            lambda: (spare[_Spare.COUNT] > _MOST_SPARE_BLOCKS) | (spare[_Spare.BYTES] > _MOST_SPARE_BYTES)
+        ):
+            free_block(_remove(spare, function.as_value(0)))
+    with function.if_(is_kept.value == 0):
         free_block(block)
-        function.return_()
-    spare[spare[_Spare.COUNT] + _Spare.BLOCKS] = block
-    spare[_Spare.COUNT] += 1
-    spare[_Spare.BYTES] += nbytes
-    with function.while_(
-        lambda: (spare[_Spare.COUNT] > _MOST_SPARE_BLOCKS) | (spare[_Spare.BYTES] > _MOST_SPARE_BYTES)
-    ):
-        free_block(_remove(spare, function.as_value(0)))
     return function
 
 
@@ -169,7 +186,8 @@ def _drop_spare() -> Function:
     """drop_spare(spare)"""
     function = Function("drop_spare", [I64])
     spare = Pointer.to(function.arguments[0])
-    for position in function.range(0, spare[_Spare.COUNT]):
-        free_block(spare[position + _Spare.BLOCKS])
-    spare[_Spare.COUNT] = spare[_Spare.BYTES] = 0
+    with _if_free(spare):
+        for position in function.range(0, spare[_Spare.COUNT]):
+            free_block(spare[position + _Spare.BLOCKS])
+        spare[_Spare.COUNT] = spare[_Spare.BYTES] = 0
     return function
