@@ -4,5 +4,5 @@
 
 `rewrites` first reshapes the graph for a CPU, and `steady` splits off what need not run at every call.
 `loops` is the form that kernels are written in, and `llvm` turns that form's expressions into LLVM IR.
-Only `cpu` knows the target.
+Only `cpu` and `cuda` know a target, and `placement` chooses between them.
 """

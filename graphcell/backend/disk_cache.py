@@ -56,10 +56,8 @@ def load(key: str) -> Any:
     with contextlib.suppress(OSError), _opened() as folder:
         name = _file_name(key)
         with open(name, "rb", opener=functools.partial(_open_in, folder)) as file:
-            checksum, content = (
-                file.read(hashlib.sha256().digest_size),
-                file.read(os.fstat(file.fileno()).st_size),
-            )
+            checksum = file.read(hashlib.sha256().digest_size)
+            content = file.read(os.fstat(file.fileno()).st_size)
         if checksum == _checksum(name, content or b""):
             with contextlib.suppress(OSError):
                 os.utime(name, dir_fd=folder)  # the least recently used go first

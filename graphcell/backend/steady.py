@@ -10,9 +10,8 @@ from graphcell.backend.packing import pack_weights
 from graphcell.backend.preparation import expand
 from graphcell.ir.graph import Graph
 
-_WORTH_KEEPING = (
-    1 << 14
-)  # elements; fewer are computed again sooner than a call can see that they are current
+# Fewer elements are computed again sooner than a call can see that they are current.
+_WORTH_KEEPING = 1 << 14
 
 
 def split(graph: Graph, steady: Set[int], target: Target) -> tuple[Graph, Graph] | None:

@@ -111,11 +111,17 @@ class Profile:
 def _kernel_profile(step: StepTime, calls: int) -> KernelProfile:
     kernel, origin, runs = step.kernel, step.kernel.origin, step.runs / calls
     return KernelProfile(
-        kernel.summary,
-        *(origin.file, origin.line, linecache.getline(origin.file, origin.line).strip()),
-        *(_attributes(origin), origin.backward),
-        *(runs, step.nanoseconds / calls / 1e9, kernel.operations * runs, kernel.bytes * runs),
-        step.is_shared,
+        name=kernel.summary,
+        file=origin.file,
+        line=origin.line,
+        source=linecache.getline(origin.file, origin.line).strip(),
+        cell=_attributes(origin),
+        backward=origin.backward,
+        runs=runs,
+        seconds=step.nanoseconds / calls / 1e9,
+        flops=kernel.operations * runs,
+        bytes=kernel.bytes * runs,
+        parallel=step.is_shared,
     )
 
 

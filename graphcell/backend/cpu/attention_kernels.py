@@ -34,7 +34,7 @@ def emit_attention(code: CpuKernel, kernel: Attention) -> None:
 
 
 def _count_of(total: Value, size: int) -> Value:
-    """`count`, at run time."""
+    """`ceil_div`, at run time."""
     return (total + (size - 1)).binary("udiv", size)
 
 

@@ -20,7 +20,7 @@ disk_cache.look_at_source_again()  # the imports above may come long after the f
 
 def compile_image(graph: Graph, updates: Mapping[int, int], target: Target) -> tuple[Graph, Image]:
     """The graph that was lowered, whose nodes the image's sites count, and the image."""
-    graph = rewritten_for_cpu(expand(graph))
+    graph = rewritten_for_cpu(expand(graph), target.lanes())
     require_addressable(graph)
     schedule = lower(graph, updates, target.lanes())
     plan = plan_memory(schedule)

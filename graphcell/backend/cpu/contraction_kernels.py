@@ -116,10 +116,9 @@ class _Emitter:
 
     def epilogue(self, block: DepthBlock, strip: Step, across: Index) -> None:
         kernel, width, columns = self.kernel, self.tiling.width, self.kernel.column.extent
-        registers = interleaving(kernel, kernel.expressions)
-        width *= (
-            math.gcd(registers, self.unit_columns // width, columns // width) if columns % width == 0 else 1
-        )
+        if columns % width == 0:
+            registers = interleaving(kernel, kernel.expressions)
+            width *= math.gcd(registers, self.unit_columns // width, columns // width)
         for row in self.members(strip.whole, self.strip_rows, kernel.row.extent):
             for vector in self.members(across, self.unit_columns // width, ceil_div(columns, width)):
                 lanes = self.code.lanes_below(vector.whole * width, columns, width)

@@ -46,11 +46,8 @@ class Lookahead:
 
     def __init__(self, work: Work, strip: Step, units: Sequence[int]) -> None:
         self.block, self.strip = work.block, strip
-        self.code, self.kernel, self.tiling = code, kernel, tiling = (
-            work.block.code,
-            work.block.kernel,
-            work.block.tiling,
-        )
+        code, kernel, tiling = work.block.code, work.block.kernel, work.block.tiling
+        self.code, self.kernel, self.tiling = code, kernel, tiling
         strips, following = ceil_div(kernel.row.extent, tiling.strip_rows), code.value(strip.whole) + 1
         is_last = (following == strips) | (code.value(strip.local) == tiling.strips - 1)
         self.next_block = work.later(1, units)

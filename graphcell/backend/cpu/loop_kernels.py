@@ -89,9 +89,8 @@ def _sweep(
     nest = nest.widened_for(kernel, stage.stores) if nest.vector in nest.inner else nest
     plain = [store for store in stage.stores if store.reducer is None]
     totals = {store: _Accumulator(code, store, nest.width) for store in stage.stores if store.reducer}
-    needed = {load.buffer for load in loads(store.value for store in stage.stores)} - {
-        s.buffer for s in plain
-    }
+    read = {load.buffer for load in loads(store.value for store in stage.stores)}
+    needed = read - {store.buffer for store in plain}
     in_row = kernel.inner.position * once.lanes.width + once.lanes.position
     prefetches = nest.vector in nest.inner and stage is _prefetching_stage(code, kernel)
     for inner, lanes in inner_points(code, nest, once.lanes):

@@ -111,11 +111,8 @@ class _Machine:
             with function.if_(chunk == 0):
                 function.return_(Status.NO_MEMORY)
             Pointer.to(chunk)[0] = frame[Frame.CHUNK]
-            frame[Frame.CHUNK], frame[Frame.HEAP_NEXT], frame[Frame.HEAP_END] = (
-                chunk,
-                chunk + LINK_BYTES,
-                chunk + size,
-            )
+            frame[Frame.CHUNK] = chunk
+            frame[Frame.HEAP_NEXT], frame[Frame.HEAP_END] = chunk + LINK_BYTES, chunk + size
         start = frame[Frame.HEAP_NEXT]
         frame[Frame.HEAP_NEXT] = start + nbytes
         return start

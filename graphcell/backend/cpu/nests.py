@@ -112,9 +112,8 @@ class _Chooser:
         loading = sum(_load_time(self.stride(index, part), width) for index in self.read.values())
         storing = sum(0 if self.stride(index, part) in (0, 1) else 2 * width for index in self.written)
         across_lanes = 8 * len(self.kernel.stages) / self.kernel.inner.extent if part in self.inner else 0
-        return (self.arithmetic + loading + storing) * math.ceil(
-            part.extent / width
-        ) / part.extent + across_lanes
+        per_vector = self.arithmetic + loading + storing
+        return per_vector * ceil_div(part.extent, width) / part.extent + across_lanes
 
     def is_contiguous(self, part: Axis) -> bool:
         return all(self.stride(index, part) in (0, 1) for index in (*self.read.values(), *self.written))

@@ -64,9 +64,8 @@ def new_pool(target: Target) -> int:
     size = _Pool.CURSORS + _LINE * target.threads
     # Not Python's memory: a worker may still look at it while the interpreter shuts down.
     address = round_up(libc.calloc(size + _LINE, WORD), _LINE * WORD)
-    os.register_at_fork(
-        after_in_child=lambda: ctypes.memset(address, 0, size * WORD)
-    )  # a child has no workers
+    # A child has no workers.
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(address, 0, size * WORD))
     return address
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import Enum
+from enum import Enum, auto
 
 from graphcell.backend.cpu.convention import LINE_BYTES, PARALLEL_WORK
 from graphcell.backend.cpu.target import Target
@@ -31,13 +31,16 @@ _TILES_PER_STRIP = 8  # when the left operand is packed
 
 
 class Right(Enum):
-    """How the tile gets its right operand. The value is the cost of packing one vector, in cycles."""
+    """How the tile gets its right operand."""
 
-    DIRECT = 0  # vectors of columns, where they lie
-    DOT = 0.1  # vectors along the depth, where they lie: the tile holds dot products, lane by lane
-    COPIED = 4
-    TRANSPOSED = 8
-    GATHERED = 20
+    DIRECT = auto()  # vectors of columns, where they lie
+    DOT = auto()  # vectors along the depth, where they lie: the tile holds dot products, lane by lane
+    COPIED = auto()
+    TRANSPOSED = auto()
+    GATHERED = auto()
+
+
+_PACKING_CYCLES = {Right.COPIED: 4, Right.TRANSPOSED: 8, Right.GATHERED: 20}  # for one vector
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Tiling:
 
     @property
     def packs_right(self) -> bool:
-        return self.right not in (Right.DIRECT, Right.DOT)
+        return self.right in _PACKING_CYCLES
 
 
 def looks_ahead(kernel: Contraction, tile: Tiling) -> bool:
@@ -164,7 +167,7 @@ def _cycles(kernel: Contraction, tile: Tiling, target: Target) -> float:
     # Only a lone tile keeps the memory busy all the time.
     lines = depth * tile.columns * kernel.left.dtype.itemsize / LINE_BYTES
     waiting = 2.5 * lines if (tile.rows < rows or tile.packs_right) and _is_far(kernel) else 0
-    fetching = tile.right.value * tile.packs_right * depth * vectors + waiting
+    fetching = _PACKING_CYCLES.get(tile.right, 0) * depth * vectors + waiting
     return ceil_div(columns, tile.columns) * (ceil_div(rows, tile.rows) * (per_tile + 20) + fetching)
 
 
@@ -200,20 +203,19 @@ def _with_depth_blocks(kernel: Contraction, tile: Tiling) -> Tiling:
 def _with_units(kernel: Contraction, tile: Tiling, target: Target) -> Tiling:
     """Each unit packs its own columns and reads its own rows, so small units repeat that work."""
     batch, rows, columns, depth = (axis.extent for axis in kernel.axes)
-    itemsize, strip_rows = kernel.left.dtype.itemsize, tile.rows * tile.tiles_per_strip
+    itemsize, strip_rows = kernel.left.dtype.itemsize, tile.strip_rows
     all_strips, all_panels = ceil_div(rows, strip_rows), ceil_div(columns, tile.columns)
     threads = target.threads if kernel.work >= PARALLEL_WORK else 1
     together = max(1, tile.width // tile.columns)  # the epilogue works in whole vectors
 
     # Columns that stay in each core's cache cost nothing, and a core then keeps the rows that it computed.
     stays_near = not tile.packs_right and 2 * columns * depth * itemsize <= target.cache_bytes
-    fetching = 0 if stays_near else max(tile.right.value, 1)
+    fetching = 0 if stays_near else _PACKING_CYCLES.get(tile.right, 1)
 
     def fits(strips: int, panels: int) -> bool:
         sums = strip_rows * (strips if tile.block_depth < depth else 1)
-        held = max(
-            4 * tile.block_depth * (panels > together), 2 * sums
-        )  # with room for the next block, and rows
+        packed = tile.block_depth if panels > together else 0
+        held = max(4 * packed, 2 * sums)  # with room for the next block, and rows
         return held * panels * tile.columns * itemsize <= target.cache_bytes
 
     def cycles(unit: tuple[int, int]) -> float:
