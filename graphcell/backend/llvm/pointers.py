@@ -82,6 +82,11 @@ class Pointer:
         else:
             operation = "store" if address.lanes == 1 else "scatter"
             function.emit(self._masked(operation, value.type, value, address, self._mask(mask, value.lanes)))
+            if operation == "store" and value.type.kind != "float" and value.type.bits < 64:
+                # LLVM 22 merges a narrowing into a masked store that is its only use. If it then finds that
+                # the mask has one lane, it stores that lane at its old width.
+                function.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+                function.emit(f"call void (...) @llvm.fake.use({value})")
 
     def prefetch(self, near: bool = False) -> None:
         """Ask for a line in the second-level cache, or if `near` in the first. Any address will do."""
