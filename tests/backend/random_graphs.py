@@ -16,9 +16,6 @@ from graphcell.ir.primitives.contractions import ConvGeometry, conv, conv_input_
 from graphcell.ir.primitives.control import branch, loop
 from graphcell.ir.types import TensorType
 
-DIMS = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 32, 33, 48]
-LARGEST = 60_000
-
 
 def seeds(usual_count):
     """`GRAPHCELL_FUZZ_SEEDS=start:stop` asks for a longer run."""
@@ -31,13 +28,17 @@ def bounded(x):
 
 
 class RandomProgram:
+    DIMS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 32, 33, 48)
+    DTYPES = (*[dtypes.float32] * 3, dtypes.float64, dtypes.int32, dtypes.int8)
+    LARGEST = 60_000
+
     def __init__(self, seed):
         self.seed, self.random = seed, random.Random(seed)
-        self.dtype = self.random.choice([dtypes.float32] * 3 + [dtypes.float64, dtypes.int32, dtypes.int8])
+        self.dtype = self.random.choice(self.DTYPES)
         shapes = [self.shape() for _ in range(2)]
         rng = np.random.default_rng(seed)
         self.arrays = [
-            np.array(rng.integers(-3, 5, shape), self.dtype.numpy) for shape in shapes + shapes[:1]
+            np.array(rng.integers(-3, 5, shape)).astype(self.dtype.numpy) for shape in shapes + shapes[:1]
         ]
         self.updates = dict(enumerate(self.random.sample(range(3), self.random.randrange(4))))
 
@@ -48,29 +49,22 @@ class RandomProgram:
         return [*new, values[-1], *self.random.sample(values, 3)]
 
     def shape(self):
-        dims = [self.random.choice(DIMS) for _ in range(self.random.randrange(5))]
-        return tuple(dims) if math.prod(dims) <= LARGEST // 2 else self.shape()
+        dims = [self.random.choice(self.DIMS) for _ in range(self.random.randrange(5))]
+        return tuple(dims) if math.prod(dims) <= self.LARGEST // 2 else self.shape()
 
     def grow(self, values, steps, depth):
         makers = [self.binary] * 5 + [self.reduction] * 3 + [self.transpose, self.reshape, self.matmul] * 2
-        makers += [
-            self.reverse,
-            self.slice,
-            self.pad,
-            self.concat,
-            self.indexed,
-            self.windows,
-            self.convolution,
-        ]
+        makers += [self.reverse, self.slice, self.pad, self.concat]
+        makers += [self.indexed, self.windows, self.convolution]
         for _ in range(steps):
             x = self.random.choice(values[-3:] if self.random.random() < 0.7 else values)
             if self.random.random() < 0.05:
-                effects.check(x < 100, error=ValueError, message="always holds")
+                effects.check(e.cast(x, dtypes.int8) < 100, error=ValueError, message="always holds")
             if depth < 2 and self.random.random() < 0.08:
                 values += self.control(x, values, depth + 1)
             else:
                 made = self.random.choice(makers)(x, values) if x.ndim else self.binary(x, values)
-                values.append(made if 0 < made.type.size <= LARGEST and made.ndim <= 6 else x)
+                values.append(made if 0 < made.type.size <= self.LARGEST and made.ndim <= 6 else x)
         return values
 
     def resized(self, x, shape):
@@ -110,7 +104,7 @@ class RandomProgram:
     def reshape(self, x, values):
         dims, rest = [], x.type.size
         for _ in range(self.random.randrange(4)):
-            dims.append(self.random.choice([dim for dim in DIMS if rest % dim == 0]))
+            dims.append(self.random.choice([dim for dim in self.DIMS if rest % dim == 0]))
             rest //= dims[-1]
         return v.reshape(x, shape=tuple(self.random.sample([*dims, rest], len(dims) + 1)))
 
@@ -143,7 +137,7 @@ class RandomProgram:
     def indexed(self, x, values):
         axis = self.random.randrange(x.ndim)
         index = e.cast(
-            self.resized(self.random.choice(values), (self.random.choice(DIMS[:9]),)), dtypes.int64
+            self.resized(self.random.choice(values), (self.random.choice(self.DIMS[:9]),)), dtypes.int64
         )
         picked = indexing.gather(x, index, axis=axis)
         write = self.random.choice([None, indexing.scatter, indexing.scatter_add])
@@ -156,7 +150,7 @@ class RandomProgram:
     def matmul(self, x, values):
         x = v.reshaped(x, (1, *x.shape)) if x.ndim == 1 else x
         flip_a, flip_b = self.random.random() < 0.5, self.random.random() < 0.5
-        sides = (x.shape[-2 if flip_a else -1], self.random.choice(DIMS))
+        sides = (x.shape[-2 if flip_a else -1], self.random.choice(self.DIMS))
         y = self.resized(self.random.choice(values), x.shape[:-2] + (sides[::-1] if flip_b else sides))
         return bounded(matmul(x, y, transpose_a=flip_a, transpose_b=flip_b))
 
@@ -164,11 +158,9 @@ class RandomProgram:
         if x.dtype.kind != "float":
             return x
         pick = self.random.choice
-        x = (
-            x
-            if x.ndim == 4
-            else self.resized(x, (pick([1, 3, 16]), pick(DIMS[:11]), pick(DIMS[:9]), pick(DIMS[:9])))
-        )
+        if x.ndim != 4:
+            sides = pick(self.DIMS[:9]), pick(self.DIMS[:9])
+            x = self.resized(x, (pick([1, 3, 16]), pick(self.DIMS[:11]), *sides))
         groups = pick([count for count in (1, 1, 2, x.shape[1]) if x.shape[1] % count == 0])
         padding = (pick([0, 1, 2]), pick([0, 1])), (pick([0, 1]), pick([0, 3]))
         geometry = ConvGeometry((pick([1, 1, 2]), pick([1, 1, 3])), padding, (pick([1, 2]), 1), groups)

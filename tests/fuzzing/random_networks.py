@@ -92,14 +92,81 @@ class Convolution(nn.Cell):
         return x + (y if self.stride == 1 else y.mean(1)[:, None])
 
 
+class Iteration(nn.Cell):
+    """A loop and a branch that the graph keeps, since a tensor decides them."""
+
+    def __init__(self, pick, rng, length, width):
+        super().__init__()
+        self.weight, self.gate = parameter(rng, width, width), nn.Dense(width, width)
+        self.trips, self.turn, self.length = Tensor(pick([0, 1, 3, 4])), pick([0, 1, 2]), length
+        self.reads_rows = pick([False, True])
+
+    def construct(self, x):
+        h, i = x, Tensor(0)
+        while i < self.trips:
+            drive = self.gate(x[:, i % self.length])[:, None] if self.reads_rows else self.gate(x)
+            if i == self.turn:
+                h = h * ops.sigmoid(drive)
+            else:
+                h = ops.tanh(h @ self.weight + drive)
+            i = i + 1
+        return h
+
+
+class Tied(nn.Cell):
+    """One weight in several roles, so that its update must wait for all that read it."""
+
+    def __init__(self, pick, rng, length, width):
+        super().__init__()
+        words = pick([*SIZES, 300])
+        self.table, self.ids = parameter(rng, words, width), Tensor(rng.integers(words, size=length))
+        self.repeats, self.normalise = pick([1, 1, 4]), pick([nn.Softmax(), nn.Tanh(), nn.GELU()])
+
+    def construct(self, x):
+        x = x + self.table[self.ids]
+        for _ in range(self.repeats):
+            x = ops.tanh(x + self.normalise(x @ self.table.T) @ self.table / 4)
+        return x
+
+
+class Hourglass(nn.Cell):
+    """Down and up again, with a skip connection. The width is its channels."""
+
+    def __init__(self, pick, rng, length, width):
+        super().__init__()
+        self.rows, hidden = pick([n for n in range(1, length + 1) if length % n == 0]), pick(SIZES[:9])
+        self.down = pick([nn.AvgPool2d(2, 2, "same"), nn.Conv2d(width, width, pick([2, 3]), 2, group=width)])
+        larger = nn.Conv2dTranspose(width, hidden, pick([2, 3, 4]), 2)
+        self.up = nn.SequentialCell(larger, pick([nn.GroupNorm(1, hidden, eps=0.1), nn.Tanh()]))
+        self.mix = nn.Conv2d(width + hidden, width, pick([1, 3]), dilation=pick([1, 1, 2]))
+
+    def construct(self, x):
+        image = x.transpose(0, 2, 1).reshape(x.shape[0], x.shape[2], self.rows, -1)
+        coarse = self.up(self.down(image))[:, :, : image.shape[2], : image.shape[3]]
+        y = self.mix(ops.concat([image, coarse], 1))
+        return ops.tanh(y.reshape(x.shape[0], x.shape[2], -1).transpose(0, 2, 1))
+
+
+class Sequential(nn.Cell):
+    def __init__(self, pick, rng, length, width):
+        super().__init__()
+        kind, hidden, both = pick([nn.LSTM, nn.GRU]), pick(SIZES), pick([False, True])
+        self.layer = kind(width, hidden, pick([1, 1, 2]), batch_first=True, bidirectional=both)
+        self.out = nn.Dense(hidden * (1 + both), width)
+
+    def construct(self, x):
+        return x + self.out(self.layer(x)[0]).cumsum(1) / x.shape[1]
+
+
+KINDS = [Mixer, Attention, Recurrence, Convolution, Iteration, Tied, Hourglass, Sequential]
+
+
 def random_network(seed, sizes=SIZES):
-    """A network, its input, and whether it is to be trained."""
+    """A network, its input, and what is to be done with it."""
     pick, rng = random.Random(seed).choice, np.random.default_rng(seed)
     gc.set_seed(seed)
     batch, length, width = pick([1, 1, 2, 5, 16]), pick(sizes), pick(sizes)
-    kinds = [pick([Mixer, Attention, Recurrence, Convolution]) for _ in range(pick([1, 2, 2, 3]))]
-    net, trains = (
-        nn.SequentialCell([kind(pick, rng, length, width) for kind in kinds]),
-        pick([False, True, True]),
-    )
-    return net.set_train(trains), rng.normal(size=(batch, length, width)).astype(np.float32), trains
+    kinds = [pick(KINDS) for _ in range(pick([1, 2, 2, 3]))]
+    net = nn.SequentialCell([kind(pick, rng, length, width) for kind in kinds])
+    use, x = pick(["infer", "differentiate", "train"]), rng.normal(size=(batch, length, width))
+    return net.set_train(use != "infer"), x.astype(np.float32), use

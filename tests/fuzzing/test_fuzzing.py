@@ -12,13 +12,11 @@ import graphcell as gc
 from graphcell import Tensor, nn
 from graphcell.backend.cuda.device import device
 from graphcell.backend.cuda.executable import compile_for_gpu
-from graphcell.ir import dtypes
 from graphcell.ir.dead_code import remove_dead_code
-from graphcell.ir.primitives import elementwise as e
-from graphcell.ir.primitives import reductions as r
 from tests.backend import oracle
-from tests.backend.random_graphs import RandomProgram, bounded, seeds
+from tests.backend.random_graphs import seeds
 from tests.fuzzing.guards import guard_intermediates, guard_scratch, with_results_as_arguments
+from tests.fuzzing.mixed_graphs import LargeProgram, MixedProgram
 from tests.fuzzing.random_networks import SIZES, random_network
 
 
@@ -39,23 +37,9 @@ def place(request, monkeypatch, seed):
     gc.set_context(**before)
 
 
-class MixedProgram(RandomProgram):
-    """Does some of its steps in other dtypes, so that one kernel holds vectors of several widths."""
-
-    def binary(self, x, values):
-        if self.random.random() < 0.5:
-            return super().binary(x, values)
-        dtype = self.random.choice([dtype for dtype in dtypes.ALL if dtype.kind in ("int", "uint", "float")])
-        a, b = (e.cast(e.abs_(y), dtype) for y in (x, self.shaped_like(x, values)))
-        made = self.random.choice([e.add, e.mul, e.minimum, e.lt])(a, b)
-        if x.ndim and self.random.random() < 0.3:
-            made = r.reduce_max(made, axes=self.axes(x))
-        return bounded(e.cast(made, x.dtype))
-
-
 @pytest.mark.parametrize("seed", seeds(16))
 def test_a_random_graph_stays_inside_its_buffers(seed, place):
-    program = MixedProgram(1_000_000 + seed)
+    program = (LargeProgram if place == "cpu" and seed % 3 == 2 else MixedProgram)(1_000_000 + seed)
     graph = remove_dead_code(oracle.graph_of(program, *program.arrays))
     oracle.agree_on_graph(*with_results_as_arguments(graph, program.arrays, program.updates), exact=True)
 
@@ -72,16 +56,22 @@ class Loss(nn.Cell):
 def outcome(seed, place, mode):
     """Everything that two calls give or change. Between them the weights change."""
     gc.set_context(mode=mode, strict=True)
-    net, array, trains = random_network(seed, SIZES if place == "cpu" else SIZES[:7])
+    net, array, use = random_network(seed, SIZES if place == "cpu" else SIZES[:7])
     on = place if mode == gc.GRAPH_MODE else "cpu"
     net, x, found = net.to(on), Tensor(array).to(on), []
-    call = gc.value_and_grad(Loss(net), 0, net.trainable_params()) if trains else net
+    weights, call = net.trainable_params(), net
+    if use == "differentiate":
+        call = gc.value_and_grad(Loss(net), 0, weights)
+    elif use == "train":
+        call = nn.TrainOneStepCell(Loss(net), nn.Momentum(weights, 0.1 / array.size, 0.9))
     for _ in range(2):
         result = call(x)
-        found += [result[1][0], *result[1][1]] if trains else [result]
-        for weight in net.trainable_params():
+        found += [result[1][0], *result[1][1]] if use == "differentiate" else [result]
+
+        for weight in weights:
             weight.set_data(weight * 0.75)
-    return [tensor.asnumpy() for tensor in (*found, *net.get_parameters())]
+    state = call if use == "train" else net  # the momenta are the gradients
+    return [tensor.asnumpy() for tensor in (*found, *state.get_parameters())]
 
 
 @pytest.mark.parametrize("seed", seeds(5))
