@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -15,6 +16,7 @@ from graphcell.nn import arguments
 from graphcell.tensor.tensor import Tensor
 
 Row = list[NDArray]
+_SECONDS_TO_STOP = 5  # a source may be waiting for data that never comes
 
 
 def one_pass(stage: Stage, key: int, skip: int) -> Iterator[Row]:
@@ -35,7 +37,8 @@ def _ahead(rows: Iterator[Row], depth: int) -> Iterator[Row]:
         except BaseException as error:
             ready.put(error)
 
-    threading.Thread(target=produce, name="graphcell-prefetch", daemon=True).start()
+    producer = threading.Thread(target=produce, name="graphcell-prefetch", daemon=True)
+    producer.start()
     try:
         while (item := ready.get()) is not None:
             if isinstance(item, BaseException):
@@ -45,6 +48,9 @@ def _ahead(rows: Iterator[Row], depth: int) -> Iterator[Row]:
     finally:
         abandoned.set()
         room.release()
+        # It may be half way through a row, and the next pass must not enter the user's source meanwhile.
+        if producer is not threading.current_thread() and not sys.is_finalizing():
+            producer.join(_SECONDS_TO_STOP)
 
 
 def as_tensors(row: Row) -> list[Any]:

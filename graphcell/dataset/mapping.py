@@ -64,13 +64,20 @@ class Map(OrderKeeping):
     def _row_by_row(
         self, operation: Callable[..., Any], columns: list[Column], tickets: Sequence[Ticket], start: int
     ) -> list[Column]:
-        is_ours = isinstance(operation, Transform)
+        is_ours = isinstance(operation, Transform) and type(operation).__module__.startswith("graphcell.")
+
+        if is_ours and len(columns) != 1:
+            raise ValueError(
+                f"map: {type(operation).__name__} takes one column, not {len(columns)}. To transform an "
+                "image and its mask alike, zip two pipelines that have the same operations."
+            )
 
         def apply(row: tuple[Any, ...]) -> tuple[Any, ...]:
+            ticket, *values = row
             try:
-                result = for_rows(row[:1], start, operation, *row[1:])
+                result = for_rows([ticket], start, operation, *values)
             except Exception as error:
-                raise self._located(error, row[0], is_ours) from error.__cause__
+                raise self._located(error, ticket, is_ours) from error.__cause__
             return tuple(map(_detached, result)) if isinstance(result, tuple) else (_detached(result),)
 
         rows = for_each(apply, list(zip(tickets, *map(rows_in, columns))), self.workers if is_ours else 1)
@@ -92,9 +99,9 @@ class Map(OrderKeeping):
 
 def _detached(value: Any) -> Any:
     """An operation may use its buffer again. Objects such as Pillow's images go on as they are."""
-    return (
-        value.copy() if type(value) is np.ndarray else to_array(value) if isinstance(value, Tensor) else value
-    )
+    if type(value) is np.ndarray:
+        return value.copy()
+    return to_array(value) if isinstance(value, Tensor) else value
 
 
 def _as_batch(transform: Transform, columns: list[Column]) -> Any:

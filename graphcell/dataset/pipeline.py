@@ -29,7 +29,8 @@ class Dataset:
     """Rows with named columns. Iterating gives a list of Tensors for each row.
 
     The methods that shape the data return a new Dataset. A pass's order and its random transforms are a
-    function of the seed and the epoch, and each pass counts the epoch up.
+    function of the seed and the epoch, and each pass counts the epoch up. Start from a source, such as
+    `GeneratorDataset`: this constructor is not for users.
     """
 
     def __init__(self, stage: stages.Stage) -> None:
@@ -42,7 +43,6 @@ class Dataset:
     def _then(self, stage: stages.Stage) -> Dataset:
         result = Dataset(stage)
         result._pinned_seed, result._classes = self._pinned_seed, self._classes
-        result._spare_seed = self._spare_seed
         return result
 
     # ---------------------------------------------------------------- contents
@@ -55,12 +55,14 @@ class Dataset:
         column_order: Names | None = None,
         num_parallel_workers: int | None = None,
         python_multiprocessing: bool = False,
+        *,
+        max_rowsize: int | None = None,
     ) -> Dataset:
         """Apply a callable, or a list of them in turn, to the arrays of `input_columns` in each row.
 
         The default is the first column. A callable returns a tuple for several `output_columns`.
         `num_parallel_workers` threads share the built-in transforms of large images. Your own functions
-        always run in order, so `python_multiprocessing` has no effect.
+        always run in order, so `python_multiprocessing` and `max_rowsize` have no effect.
         """
         names = self._stage.names
         inputs = (
@@ -83,8 +85,17 @@ class Dataset:
             stages.Batch(self._stage, size, arguments.flag("batch", "drop_remainder", drop_remainder))
         )
 
-    def filter(self, predicate: Callable[..., Any], input_columns: Names | None = None) -> Dataset:
-        """Keep the rows for which `predicate` of `input_columns`, by default all of them, is true."""
+    def filter(
+        self,
+        predicate: Callable[..., Any],
+        input_columns: Names | None = None,
+        num_parallel_workers: int | None = None,
+    ) -> Dataset:
+        """Keep the rows for which `predicate` of `input_columns`, by default all of them, is true.
+
+        `num_parallel_workers` has no effect.
+        """
+        to_workers("filter", num_parallel_workers)
         positions = self._positions("filter", self._stage.names if input_columns is None else input_columns)
         arguments.function("filter", "predicate", predicate)
         return self._then(stages.Filter(self._stage, predicate, positions))
@@ -189,16 +200,24 @@ class Dataset:
         return (as_tensors(row) for row in self._start_pass())
 
     def create_tuple_iterator(
-        self, num_epochs: int = -1, output_numpy: bool = False, *, columns: Names | None = None
+        self,
+        num_epochs: int = -1,
+        output_numpy: bool = False,
+        do_copy: bool = True,
+        *,
+        columns: Names | None = None,
     ) -> Iterator[list[Any]]:
-        """Gives a list for each row. It stops after each pass, and can be used `num_epochs` times."""
+        """Gives a list for each row. It stops after each pass, and can be used `num_epochs` times.
+
+        Rows are always the caller's own, so `do_copy` has no effect.
+        """
         positions = self._positions("An iterator", self._stage.names if columns is None else columns)
         return self._iterator(num_epochs, output_numpy, lambda row: [row[at] for at in positions])
 
     def create_dict_iterator(
-        self, num_epochs: int = -1, output_numpy: bool = False
+        self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = True
     ) -> Iterator[dict[str, Any]]:
-        """Gives a dict for each row. It stops after each pass, and can be used `num_epochs` times."""
+        """Like `create_tuple_iterator`, with a dict for each row."""
         return self._iterator(
             num_epochs, output_numpy, lambda row: dict(builtins.zip(self._stage.names, row))
         )
@@ -297,8 +316,9 @@ class Dataset:
 
 def zip(datasets: Sequence[Dataset]) -> Dataset:
     """The columns of several datasets side by side, for as long as the shortest lasts."""
-    first, *others = _listed("zip", datasets)
-    return first.zip(others)
+    if not (given := _listed("zip", datasets)):
+        raise ValueError("zip got no datasets.")
+    return given[0].zip(given[1:])
 
 
 def to_shard(owner: object, num_shards: Any, shard_id: Any) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
@@ -61,8 +62,8 @@ class GeneratorDataset(Source):
     """Rows from an object with `__getitem__` and `__len__`, an iterable, or a function that returns one.
 
     A row is a tuple with a value for each column, a dict by their names, or the one column's value.
-    The source is read in order in one thread: `num_parallel_workers` and `python_multiprocessing` have
-    no effect.
+    The source is read in order in one thread: `num_parallel_workers`, `python_multiprocessing` and
+    `max_rowsize` have no effect.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class GeneratorDataset(Source):
         num_shards: int | None = None,
         shard_id: int | None = None,
         python_multiprocessing: bool = True,
+        max_rowsize: int | None = None,
     ) -> None:
         owner = type(self).__name__
         arguments.flag(self, "python_multiprocessing", python_multiprocessing)
@@ -92,7 +94,7 @@ class GeneratorDataset(Source):
         given = _default_names(source[0]) if column_names is None else column_names
         names = to_names(owner, "column_names", given)
         # A user's own iterator may start again in its `__iter__`. Python's never do.
-        runs_once = isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools")
+        runs_once = isinstance(source, Iterator) and not inspect.isfunction(type(source).__iter__)
         stage = (_Items if indexable else _Replayed if runs_once else _Stream)(names, source)
         super().__init__(stage, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id)
 

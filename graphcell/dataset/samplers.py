@@ -34,9 +34,16 @@ class Sampler:
     def __iter__(self) -> Iterator[int]:
         raise NotImplementedError(f"{type(self).__name__} gives indices only to the dataset that has it.")
 
-    def _indices(self, size: int, generator: np.random.Generator) -> Iterable[Any]:
+    @property
+    def _has_own_order(self) -> bool:
+        return type(self).__iter__ is not Sampler.__iter__
+
+    def _pass(self, size: int, generator: np.random.Generator) -> Iterable[Any]:
         self.dataset_size = size
-        return iter(self)
+        return iter(self) if self._has_own_order else self._indices(size, generator)
+
+    def _indices(self, size: int, generator: np.random.Generator) -> Iterable[Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
 
 
 class SequentialSampler(Sampler):

@@ -29,7 +29,7 @@ class Rows(Stage):
         return self._names
 
     def tickets(self, key: int) -> Iterator[Ticket]:
-        chosen = self.sampler._indices(self.length, np.random.default_rng(key))
+        chosen = self.sampler._pass(self.length, np.random.default_rng(key))
         limit = self.sampler.num_samples
         indices = (
             chosen[:limit] if isinstance(chosen, np.ndarray) else np.array([*itertools.islice(chosen, limit)])
@@ -78,9 +78,10 @@ class Source(Dataset):
             )
         if shuffle is not None:
             arguments.flag(self, "shuffle", shuffle)
-        if isinstance(sampler, samplers.DistributedSampler):
+        if isinstance(sampler, samplers.DistributedSampler) and not sampler._has_own_order:
             num_shards, shard_id, shuffle = sampler.num_shards, sampler.shard_id, sampler.shuffle
-            num_samples, sampler = num_samples or sampler.num_samples, None
+            limits = [limit for limit in (num_samples, sampler.num_samples) if limit]
+            num_samples, sampler = min(limits, default=None), None
         if isinstance(stage, Rows):
             stage.sampler = _to_sampler(sampler, shuffle)
         elif shuffle or sampler is not None:

@@ -131,12 +131,12 @@ class Shard(Step):
 
     def tickets(self, key: int) -> Iterator[Ticket]:
         first: list[Ticket] = []
-        for round in chunks(self.parent.tickets(key), self.count):
-            first = first or round
-            if self.index < len(round):
-                yield round[self.index]
+        for dealt in chunks(self.parent.tickets(key), self.count):
+            first = first or dealt
+            if self.index < len(dealt):
+                yield dealt[self.index]
             elif self.equal:
-                yield first[(self.index - len(round)) % len(first)]
+                yield first[(self.index - len(dealt)) % len(first)]
 
     def size(self, forever: float) -> float:
         return _parts(self.parent.size(forever) - (0 if self.equal else self.index), self.count, True)
@@ -280,7 +280,7 @@ class Concat(Stage):
 
     def load(self, tickets: Sequence[Ticket]) -> list[Column]:
         rows: dict[int, list[Any]] = {}
-        for stage in set(self.inputs):
+        for stage in dict.fromkeys(self.inputs):
             own = {at: (key, payload) for at, (key, (owner, payload)) in enumerate(tickets) if owner is stage}
             columns = stage.load(list(own.values())) if own else []
             rows |= {at: row_of(columns, index) for index, at in enumerate(own)}

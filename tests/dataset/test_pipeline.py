@@ -1,5 +1,7 @@
+import io
 import itertools
 import threading
+import time
 
 import cloudpickle
 import numpy as np
@@ -114,8 +116,7 @@ def test_a_pass_resumes_in_the_middle_without_loading_what_it_skips():
 
 def test_shards_together_see_the_batches_and_augmentations_of_one_process():
     whole = augmented(6)
-    shards = [cloudpickle.loads(cloudpickle.dumps(whole.project(["image"]))) for _ in range(2)]
-    assert values(shards[0]) == values(whole)
+    assert values(cloudpickle.loads(cloudpickle.dumps(whole))) == values(whole)
     shards = [augmented(2).shard(3, rank) for rank in range(3)]
     for shard in shards:
         shard.load_state_dict(whole.state_dict())
@@ -177,6 +178,7 @@ def test_a_generator_object_is_replayed_if_it_is_small_and_is_never_silently_emp
 
 
 def test_prefetching_changes_nothing_passes_errors_on_and_ends_with_its_reader():
+    ds.config.set_seed(0)
     plain = augmented(4)
     assert columns(plain.prefetch(3)) == columns(plain)
     with pytest.raises(ZeroDivisionError, match="row 2, column n"):
@@ -185,9 +187,65 @@ def test_prefetching_changes_nothing_passes_errors_on_and_ends_with_its_reader()
     next(reader)
     threads = [thread for thread in threading.enumerate() if thread.name == "graphcell-prefetch"]
     del reader
-    for thread in threads:
-        thread.join(20)
     assert threads and not any(thread.is_alive() for thread in threads)
+
+
+def test_a_prefetched_pass_that_is_left_early_does_not_overlap_the_next():
+    class Seeking:
+        def __len__(self):
+            return 9
+
+        def __getitem__(self, index):
+            time.sleep(0.02 if index else 0)
+            self.position = index
+            time.sleep(0 if index else 0.05)
+            return self.position
+
+    dataset = ds.GeneratorDataset(Seeking(), "n", shuffle=False).prefetch()
+    assert [next(iter(dataset))[0].item() for _ in range(3)] == [0, 0, 0]
+
+
+def test_with_no_seed_a_pipeline_that_is_built_again_for_each_epoch_is_shuffled_anew():
+    source = numbers(24, None)
+    assert values(source.batch(24)) != values(source.batch(24))
+
+
+def test_concatenated_sources_are_read_in_their_order():
+    parts = [numbers(1).map(lambda n, part=part: read.append(part) or n) for part in range(9)]
+    read = []
+    values(parts[0].concat(parts[1:]).batch(9))
+    assert read == list(range(9))
+
+
+def test_what_a_subclass_of_a_transform_or_a_sampler_overrides_is_called():
+    class Negated(vision.Rescale):
+        def __call__(self, data):
+            return -super().__call__(data)
+
+    assert values(numbers(3).map(Negated(2, 0))) == [0, -2, -4]
+    for base, given in (ds.RandomSampler, ()), (ds.DistributedSampler, (2, 0)):
+        own = type("Own", (base,), {"__iter__": lambda self: iter([self.dataset_size - 1, 3])})
+        assert values(numbers(7, None, sampler=own(*given))) == [6, 3]
+
+
+def test_an_open_file_can_be_counted_and_then_read():
+    lines = ds.GeneratorDataset(io.StringIO("a\nb"), "line")
+    assert len(lines) == 2 and values(lines) == ["a\n", "b"]
+
+
+def test_switches_for_mindspores_speed_change_nothing():
+    ds.config.set_num_parallel_workers(8)
+    ds.config.set_prefetch_size(16)
+    ds.config.set_enable_shared_mem(False)
+    ds.config.set_numa_enable(True)
+    dataset = ds.GeneratorDataset(counting, "n", max_rowsize=6).map(np.negative, max_rowsize=16)
+    rows = dataset.filter(lambda n: n > -2, num_parallel_workers=2).create_tuple_iterator(1, do_copy=False)
+    assert [n.item() for (n,) in rows] == [0, -1]
+
+
+def test_a_dataset_describes_its_items():
+    dataset = ds.NumpySlicesDataset((IMAGES, np.arange(24))).batch(5)
+    assert dataset.output_types() == [np.uint8, np.int64] and dataset.num_classes() is None
 
 
 @pytest.mark.parametrize(
@@ -199,6 +257,9 @@ def test_prefetching_changes_nothing_passes_errors_on_and_ends_with_its_reader()
         (lambda: numbers().map(lambda n: (n, n)), ValueError, "output_columns"),
         (lambda: numbers().map(lambda n: None), TypeError, "got None"),
         (lambda: numbers().map(lambda n: next(iter(()))), RuntimeError, "StopIteration"),
+        (lambda: augmented(2).map(vision.HWC2CHW(), ["image", "n"]), ValueError, "takes one column"),
+        (lambda: ds.zip([]), ValueError, "no datasets"),
+        (lambda: numbers(7, None, sampler=ds.Sampler()), NotImplementedError, "__iter__"),
         (lambda: numbers().shard(2, 2), ValueError, "'shard_id'"),
         (lambda: numbers(num_shards=2), TypeError, "'shard_id'"),
         (lambda: numbers(7, True, sampler=[0]), ValueError, "'sampler'"),

@@ -13,7 +13,10 @@ from graphcell.ir.values import NDArray
 class Transform:
     """A function of one array, which `map` can also apply to many rows at once."""
 
-    _takes_batches = True
+    @property
+    def _takes_batches(self) -> bool:
+        """`_batch` would pass over a subclass's own `__call__`."""
+        return type(self).__call__ is Transform.__call__
 
     def __call__(self, data: Any) -> Any:
         return self._batch(np.asarray(data)[None])[0, ...]

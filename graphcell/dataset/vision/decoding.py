@@ -25,8 +25,6 @@ def pillow(module: str = "Image") -> Any:
 class Decode(Transform):
     """An image file's bytes become RGB pixels, uint8 (H, W, 3), or with `to_pil` a Pillow image."""
 
-    _takes_batches = False
-
     def __init__(self, to_pil: bool = False) -> None:
         self.to_pil = arguments.flag(self, "to_pil", to_pil)
 
@@ -51,8 +49,6 @@ class Decode(Transform):
 
 class ToPIL(Transform):
     """uint8 pixels become a Pillow image, for a function of yours that is next in the same `map`."""
-
-    _takes_batches = False
 
     def __call__(self, data: Any) -> Any:
         return to_pillow(self, np.asarray(data))

@@ -160,8 +160,6 @@ class RandomResizedCrop(ImageTransform):
 class RandomCropDecodeResize(RandomResizedCrop):
     """`Decode`, and then `RandomResizedCrop`."""
 
-    _takes_batches = False
-
     def __call__(self, data: Any) -> Any:
         return super().__call__(Decode()(data))
 
