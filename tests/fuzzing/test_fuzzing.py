@@ -18,6 +18,7 @@ from tests.backend.random_graphs import seeds
 from tests.fuzzing.guards import guard_intermediates, guard_scratch, with_results_as_arguments
 from tests.fuzzing.mixed_graphs import LargeProgram, MixedProgram
 from tests.fuzzing.random_networks import SIZES, random_network
+from tests.fuzzing.random_operators import Chain
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -80,3 +81,17 @@ def test_a_random_network_gives_the_eager_values_and_gradients(seed, place):
     noise = 1e-5 * max(np.abs(array).max() for array in expected)  # some gradients are sums that cancel
     for got, wanted in zip(actual, expected, strict=True):
         np.testing.assert_allclose(got, wanted, atol=noise + 3e-4 * np.abs(wanted).max(), equal_nan=False)
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+def test_a_random_chain_of_operators_gives_the_eager_values_and_gradients(seed, place):
+    def flat(mode, on):
+        gc.set_context(mode=mode, strict=True)
+        differentiated = gc.value_and_grad(chain, tuple(range(len(chain.inputs))), has_aux=True)
+        call = gc.jit(differentiated) if mode == gc.GRAPH_MODE else differentiated
+        values, gradients = call(*[x.to(on) for x in chain.inputs])
+        return [x.asnumpy() for x in (*values, *(gradients if len(chain.inputs) > 1 else [gradients]))]
+
+    chain = Chain(seed)
+    for got, wanted in zip(flat(gc.GRAPH_MODE, place), flat(gc.PYNATIVE_MODE, "cpu"), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-9 * (1 + np.abs(wanted).max()), equal_nan=False)
