@@ -8,24 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import compress
 from types import MappingProxyType
 from typing import Any
 
+from graphcell.ir.cotangents import Cotangent, Flagged, add_cotangents, either, flagged, settled
 from graphcell.ir.graph import Graph, Node, rebind, replay, rewrite
 from graphcell.ir.origin import Origin
-from graphcell.ir.primitive import (
-    Cotangents,
-    Interpreter,
-    Params,
-    Primitive,
-    Pullback,
-    Step,
-    at,
-    state,
-)
+from graphcell.ir.primitive import Interpreter, Params, Primitive, Pullback, Step, at, state
 from graphcell.ir.primitives.elementwise import copy
 from graphcell.ir.primitives.storage import barrier
+from graphcell.ir.types import number_dtype
 from graphcell.ir.values import Array, Value, Var
 
 
@@ -34,6 +28,37 @@ class _Entry:
     step: Step
     pullback: Pullback
     origin: Origin
+    primitive: Primitive
+
+    def pull_back(self, cotangents: Sequence[Cotangent]) -> Sequence[Cotangent]:
+        """What comes of flagged cotangents has their flags, unless other ranks add to it."""
+        flags = {g.flag if isinstance(g, Flagged) else None: None for g in cotangents if g is not None}
+        if flags.keys() == {None}:
+            return self.pullback(cotangents)
+        communicates = self._communicates()
+        if self.primitive.takes_flags and (len(flags) > 1 or communicates):
+            return self.pullback(cotangents)
+        if self.primitive.multiple or communicates:  # a bprop or another rank may look at the numbers
+            found = self.pullback([None if g is None else settled(g) for g in cotangents])
+        else:
+            found = self.pullback([g.value for g in cotangents if isinstance(g, Flagged)])
+        if None in flags or communicates:
+            return found
+        flag = reduce(either, [flag for flag in flags if flag is not None])
+        return [flagged(g, flag) for g in found]
+
+    def _communicates(self) -> bool:
+        regions = [region for region in self.step.params.values() if isinstance(region, Graph)]
+        nodes = [node for region in regions if region.has_effect for node in region.walk()]
+        return self.primitive.effect or any(map(_is_collective, nodes))
+
+
+def _is_collective(node: Node) -> bool:
+    return node.primitive.effect and bool(node.outputs)
+
+
+# Stands for a recomputed call on a tape. No graph has it.
+_recomputed = Primitive("recomputed", lambda *types, body: body.output_types, takes_flags=True, multiple=True)
 
 
 @dataclass
@@ -58,32 +83,32 @@ class Tape(Interpreter):
 
     def watch(self, value: Value) -> None:
         self._close_repeated()
-        if value.dtype.is_differentiable:
+        if number_dtype(value.dtype).kind != "bool":
             self.tracked.add(value)
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Sequence[Value]:
         needed = [operand in self.tracked for operand in operands]
         if state.origin.recomputed and self.symbolic:
-            return self._apply_repeated(primitive, operands, params, any(needed))
+            return self._apply_repeated(primitive, operands, params, needed)
         self._close_repeated()
         if not any(needed):
             return self.below.apply(primitive, operands, params)
         if primitive.linearize is not None:
             with self.below.active():
                 outputs, pullback = primitive.linearize(operands, needed, **params)
-            self._record(Step(operands, outputs, params, needed), pullback)
-        elif primitive.gradient is None and primitive.decompose is not None:
+            self._record(primitive, Step(operands, outputs, params, needed), pullback)
+        elif primitive.gradient is None and primitive.reference is None and primitive.decompose is not None:
             with self.active():
                 outputs = primitive.as_results(primitive.decompose(*operands, **params))
         else:
             outputs = self.below.apply(primitive, operands, params)
             if primitive.gradient is not None:
                 step = Step(operands, outputs, params, needed)
-                self._record(step, partial(primitive.gradient, step))
+                self._record(primitive, step, partial(primitive.gradient, step))
         return outputs
 
     def _apply_repeated(
-        self, primitive: Primitive, operands: Sequence[Any], params: Params, is_needed: bool
+        self, primitive: Primitive, operands: Sequence[Any], params: Params, needed: Sequence[bool]
     ) -> Sequence[Value]:
         if self._repeated is None or self._repeated.number != state.origin.recomputed:
             self._close_repeated()
@@ -91,8 +116,8 @@ class Tape(Interpreter):
         outputs: Sequence[Any] = self.below.apply(primitive, operands, params)
         origin = replace(state.origin, recomputed=0)
         self._repeated.nodes.append(Node(primitive, tuple(operands), params, tuple(outputs), origin))
-        if is_needed and (primitive.gradient or primitive.linearize or primitive.decompose):
-            self.tracked.update(output for output in outputs if output.dtype.is_differentiable)
+        if any(needed) and (primitive.gradient or primitive.linearize or primitive.reference is None):
+            self.tracked.update(compress(outputs, varying(outputs, compress(operands, needed))))
         return outputs
 
     def _close_repeated(self) -> None:
@@ -104,41 +129,49 @@ class Tape(Interpreter):
         read = tuple({var: None for node in nodes for var in node.inputs if var not in made})
         graph, needed = Graph(read, nodes, tuple(made)), [var in self.tracked for var in read]
 
-        def pullback(cotangents: Cotangents) -> Cotangents:
+        def pullback(cotangents: Sequence[Cotangent]) -> Sequence[Cotangent]:
             again = [barrier(x) if x.fill is None else x for x in read]
-            return pull_back(graph, again, needed, cotangents)
+            return pull_back_flagged(graph, again, needed, cotangents)
 
-        self._entries.append(_Entry(Step(read, graph.outputs, {}, needed), pullback, nodes[-1].origin))
+        step = Step(read, graph.outputs, {"body": graph}, needed)
+        self._entries.append(_Entry(step, pullback, nodes[-1].origin, _recomputed))
 
     def recall(self, primitive: Primitive, operands: Sequence[Value], params: Params, result: Value) -> None:
         """Record an application whose result is known already."""
         step = Step(operands, [result], params, [operand in self.tracked for operand in operands])
         if any(step.needed) and primitive.gradient is not None:
-            self._record(step, partial(primitive.gradient, step))
+            self._record(primitive, step, partial(primitive.gradient, step))
 
-    def _record(self, step: Step, pullback: Pullback) -> None:
-        for output in step.outputs:
-            self.watch(output)
-        self._entries.append(_Entry(step, pullback, state.origin))
+    def _record(self, primitive: Primitive, step: Step, pullback: Pullback) -> None:
+        self._close_repeated()
+        self.tracked.update(compress(step.outputs, varying(step.outputs, compress(step.inputs, step.needed))))
+        self._entries.append(_Entry(step, pullback, state.origin, primitive))
         for value in (*step.inputs, *step.outputs):
             if isinstance(value, Array):
                 value.pins += 1
                 self._pinned.append(value)
 
     def gradients(
-        self, outputs: Sequence[Value], seeds: Cotangents, wrt: Iterable[Value]
+        self, outputs: Sequence[Value], seeds: Sequence[Cotangent], wrt: Sequence[Value]
     ) -> list[Value | None]:
         """The cotangent of each of `wrt`, computed in the current interpreter. None means zero."""
+        return _all_settled(self.flagged_gradients(outputs, seeds, wrt))
+
+    def flagged_gradients(
+        self, outputs: Sequence[Value], seeds: Sequence[Cotangent], wrt: Sequence[Value]
+    ) -> list[Cotangent]:
         self._close_repeated()
-        totals: dict[Value, Value] = {}
-        wrt = list(wrt)
+        totals: dict[Value, Value | Flagged] = {}
         wanted = set(wrt)
 
-        def accumulate(values: Sequence[Value], cotangents: Cotangents) -> None:
-            for value, cotangent in zip(values, cotangents, strict=True):
-                if cotangent is not None and value in self.tracked:
-                    assert cotangent.type is value.type, f"cotangent {cotangent.type} for {value.type}"
-                    totals[value] = _add(totals[value], cotangent) if value in totals else cotangent
+        def accumulate(values: Sequence[Value], cotangents: Sequence[Cotangent]) -> None:
+            for value, g in zip(values, cotangents, strict=True):
+                if g is None or value not in self.tracked:
+                    continue
+                plain = g.value if isinstance(g, Flagged) else g
+                assert plain.type is value.type, f"cotangent {plain.type} for {value.type}"
+                g = plain if value.dtype.kind == "stack" else g  # only zeros are pushed without their flag
+                totals[value] = add_cotangents(totals[value], g) if value in totals else g
 
         accumulate(outputs, seeds)
         for entry in reversed(self._entries):
@@ -148,7 +181,7 @@ class Tape(Interpreter):
             ]
             if any(cotangent is not None for cotangent in cotangents):
                 with at(replace(entry.origin, backward=True)):
-                    accumulate(entry.step.inputs, entry.pullback(cotangents))
+                    accumulate(entry.step.inputs, entry.pull_back(cotangents))
         return [totals.get(value) for value in wrt]
 
     def release(self) -> None:
@@ -159,12 +192,17 @@ class Tape(Interpreter):
         self._entries.clear()
 
 
-def _add(a: Value, b: Value) -> Value:
-    if a.dtype.kind == "stack":
-        from graphcell.ir.primitives.control import add_stacks  # it is built on this module
+def varying(results: Iterable[Value], sources: Iterable[Value]) -> list[bool]:
+    """Which `results` have a gradient by these sources. An integer has one only by other integers."""
+    dtypes = [number_dtype(result.dtype) for result in results]
+    if all(dtype.is_inexact for dtype in dtypes):
+        return [True] * len(dtypes)
+    by_integers = any(number_dtype(source.dtype).is_integer for source in sources)
+    return [dtype.is_inexact or (by_integers and dtype.is_integer) for dtype in dtypes]
 
-        return add_stacks(a, b)
-    return a + b
+
+def _all_settled(cotangents: Sequence[Cotangent]) -> list[Value | None]:
+    return [None if g is None else settled(g) for g in cotangents]
 
 
 def active_tapes() -> list[Tape]:
@@ -177,16 +215,20 @@ def active_tapes() -> list[Tape]:
 
 
 def pull_back(
+    graph: Graph, arguments: Sequence[Value], needed: Sequence[bool], seeds: Sequence[Cotangent]
+) -> list[Value | None]:
+    """Run `graph` again, without its effects, and return the cotangents of the `needed` arguments."""
+    return _all_settled(pull_back_flagged(graph, arguments, needed, seeds))
+
+
+def pull_back_flagged(
     graph: Graph,
     arguments: Sequence[Value],
     needed: Sequence[bool],
-    seeds: Cotangents,
+    seeds: Sequence[Cotangent],
     saved: Mapping[Var, Value] = MappingProxyType({}),
-) -> list[Value | None]:
-    """Run `graph` again, without its effects, and return the cotangents of the `needed` arguments.
-
-    The `saved` values of the first run are used in place of new ones.
-    """
+) -> list[Cotangent]:
+    """`pull_back` with the flags left on. The `saved` values of the first run stand in for new ones."""
     # Copies keep apart the gradients of a value that is passed twice.
     arguments = [copy(value) if need else value for value, need in zip(arguments, needed, strict=True)]
     tape = Tape()
@@ -202,15 +244,17 @@ def pull_back(
 
     with tape.active():
         outputs = replay(graph, arguments, visit)
-    found = tape.gradients(outputs, seeds, arguments)
+    found = tape.flagged_gradients(outputs, seeds, arguments)
     tape.release()
     return found
 
 
 def _without_effects(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
-    if node.primitive.effect and not node.outputs:  # a collective has results, so every rank repeats it
+    if node.primitive.effect and not _is_collective(node):  # every rank repeats a collective
         return ()
     if node.has_effect:
-        quiet = {name: rewrite(region, _without_effects) for name, region in node.regions.items()}
+        # The effects of a `bprop` belong to the backward pass, so they have not happened yet.
+        forward = {name: region for name, region in node.regions.items() if name != "backward"}
+        quiet = {name: rewrite(region, _without_effects) for name, region in forward.items()}
         node = replace(node, params=node.params | quiet)
     return rebind(node, operands)

@@ -35,9 +35,8 @@ def _prune(graph: Graph, outputs: tuple[Var, ...]) -> tuple[Graph, set[int]]:
             node = _prune_while(node, set(used))
         live.update(node.inputs)
         kept.append(node)
-    return Graph(graph.inputs, tuple(reversed(kept)), outputs), {
-        i for i, v in enumerate(graph.inputs) if v in live
-    }
+    read = {i for i, var in enumerate(graph.inputs) if var in live}
+    return Graph(graph.inputs, tuple(reversed(kept)), outputs), read
 
 
 def _with_regions(node: Node, regions: dict[str, Graph], read: Sequence[int]) -> dict[str, object]:

@@ -38,10 +38,6 @@ class DType:
     def is_inexact(self) -> bool:
         return self.kind in ("float", "complex")
 
-    @property
-    def is_differentiable(self) -> bool:
-        return self.is_inexact
-
     def __repr__(self) -> str:
         return f"graphcell.{self.name}"
 

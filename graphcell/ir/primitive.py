@@ -30,8 +30,9 @@ class Step:
     needed: Sequence[bool]  # which inputs want a gradient
 
 
-Gradient = Callable[[Step, Cotangents], Cotangents]
-Pullback = Callable[[Cotangents], Cotangents]
+# Both take the cotangents of the results and give those of the operands. See `takes_flags`.
+Gradient = Callable[[Step, Sequence[Any]], Sequence[Any]]
+Pullback = Callable[[Sequence[Any]], Sequence[Any]]
 
 PRIMITIVES: dict[str, Primitive] = {}
 
@@ -53,6 +54,7 @@ class Primitive:
     decompose: Callable[..., Any] | None = None
     # types -> how it can be sharded. A composite that gives None is sharded as its decomposition.
     factors: Callable[..., Factors | None] | None = None
+    takes_flags: bool = False  # its gradient rule is given `Flagged` cotangents too
     multiple: bool = False
     effect: bool = False  # runs in order, and runs even if its results are unused
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from graphcell.ir.cotangents import discarding, only_if
 from graphcell.ir.dead_code import remove_dead_code
 from graphcell.ir.graph import Builder, Graph, OpenRegion, close, replay
 from graphcell.ir.identities import IDENTITIES, Definition, fill_of, swaps_matrix_axes
@@ -36,21 +37,9 @@ from graphcell.ir.values import Array, NDArray, Value, Var
 _FOLD_LIMIT = 256  # elements; a larger tensor is never made at compile time
 
 # Anything else, such as a collective or a user's primitive, is neither evaluated nor merged.
+_PURE_FAMILIES = (composites, contractions, elementwise, indexing, random, reductions, sources, stacks, views)
 _PURE = frozenset(
-    primitive
-    for family in (
-        composites,
-        contractions,
-        elementwise,
-        indexing,
-        random,
-        reductions,
-        sources,
-        stacks,
-        views,
-    )
-    for primitive in vars(family).values()
-    if isinstance(primitive, Primitive)
+    member for family in _PURE_FAMILIES for member in vars(family).values() if isinstance(member, Primitive)
 )
 _SOURCES = (sources.full, sources.constant, sources.iota)
 _KEEP_A_FILL = (views.reshape, views.broadcast, views.transpose, views.reverse, views.slice_, views.windows)
@@ -91,6 +80,8 @@ class _Simplifier(Builder):
             return self._pure(primitive, operands, params)
         if primitive is custom_vjp:
             return operands[: params["results"]]
+        if primitive is only_if:
+            return [discarding(*operands)]
         if primitive is cond:
             return self._cond(*operands, **params)
         if primitive is while_:
@@ -152,22 +143,30 @@ class _Simplifier(Builder):
         (test, body), captured = close(regions)
         operands, (_, results) = [*operands[:count], *captured], regions[1]
         carried = [i for i, x in enumerate(results) if x is not body.inputs[i] and not _equal(x, operands[i])]
-        starts = operands[test.inputs.index(test.outputs[0])] if test.outputs[0] in test.inputs else None
         order = [*carried, *sorted(set(range(len(operands))) - set(carried))]
-        test = Graph(tuple(test.inputs[i] for i in order), test.nodes, test.outputs)
-        body = Graph(
-            tuple(body.inputs[i] for i in order), body.nodes, tuple(body.outputs[i] for i in carried)
-        )
-        outputs = super().apply(while_, [operands[i] for i in order], params | {"test": test, "body": body})
-        final = dict(zip(carried, outputs))
-        # A number that every trip sets alike, such as a tensor's identity, need not be carried. Unless only
-        # flags are left: that loop may be endless, and would be taken for dead code.
-        advances = any(fill_of(results[i]) is None and results[i].dtype.kind != "bool" for i in carried)
-        for i in carried if advances else ():
-            is_alike = fill_of(results[i]) is not None and results[i].dtype.is_integer
-            if is_alike and starts is not None and results[i].type.with_dtype(starts.dtype) is starts.type:
+        reordered = {
+            "test": Graph(tuple(test.inputs[i] for i in order), test.nodes, test.outputs),
+            "body": Graph(
+                tuple(body.inputs[i] for i in order), body.nodes, tuple(body.outputs[i] for i in carried)
+            ),
+        }
+        final = dict(zip(carried, super().apply(while_, [operands[i] for i in order], params | reordered)))
+        if test.outputs[0] in test.inputs:
+            starts = operands[test.inputs.index(test.outputs[0])]
+            for i in _set_alike({i: results[i] for i in carried}, starts):
                 final[i] = elementwise.select(starts, self.lift(results[i]), operands[i])
         return [final.get(i, operands[i]) for i in range(count)]
+
+
+def _set_alike(results: dict[int, Value], starts: Value) -> list[int]:
+    """The integers, such as a tensor's identity, that every trip sets alike. They need not be carried.
+
+    There are none if only flags would be left: that loop may be endless, and would be taken for dead code.
+    """
+    if all(fill_of(x) is not None or x.dtype.kind == "bool" for x in results.values()):
+        return []
+    constants = {i: x for i, x in results.items() if fill_of(x) is not None and x.dtype.is_integer}
+    return [i for i, x in constants.items() if x.type.with_dtype(starts.dtype) is starts.type]
 
 
 def _hashable(parameter: Any) -> Hashable:

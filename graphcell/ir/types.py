@@ -74,9 +74,10 @@ class StackDType(DType):
 
     element: TensorType
 
-    @property
-    def is_differentiable(self) -> bool:
-        return self.element.dtype.is_differentiable
+
+def number_dtype(dtype: DType) -> DType:
+    """That of the numbers that a value holds, also inside stacks."""
+    return number_dtype(dtype.element.dtype) if isinstance(dtype, StackDType) else dtype
 
 
 @functools.cache

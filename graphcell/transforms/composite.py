@@ -47,13 +47,17 @@ def constexpr(
 
 
 class MultitypeFuncGraph:
-    """A function with one overload for each combination of argument types."""
+    """A function with one overload for each combination of argument types. The first that fits is called.
+
+    `read_value` only tunes MindSpore's speed, and has no effect.
+    """
 
     def __init__(self, name: str, read_value: bool = False) -> None:
         self.name = name
         self._overloads: list[tuple[tuple[Any, ...], Callable[..., Any]]] = []
 
     def register(self, *type_names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """Decorates the overload for arguments of these types, such as "Tensor", "Number" or "Tuple"."""
         for name in type_names:
             if name not in _TYPE_NAMES:
                 raise ValueError(f"There is no type {name!r}. The types are {', '.join(_TYPE_NAMES)}.")
@@ -76,13 +80,22 @@ def _is_a(value: Any, kind: Any) -> bool:
 
 
 class Map:
-    """`Map()(fn, *sequences)`, or `Map(fn)(*sequences)`, calls `fn` on their items in step."""
+    """`Map()(fn, *sequences)`, or `Map(fn)(*sequences)`, calls `fn` on their items in step.
+
+    With `reverse` the calls go from the last item to the first. The results are in the items' order.
+    """
 
     def __init__(self, ops: Callable[..., Any] | None = None, reverse: bool = False) -> None:
         self.ops, self.reverse = ops, reverse
 
     def __call__(self, *args: Any) -> Any:
-        return self._map(args[0], args[1:]) if self.ops is None else self._map(self.ops, args)
+        return self._map(*self._split(args))
+
+    def _split(self, args: tuple[Any, ...]) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        given = args if self.ops is None else (self.ops, *args)
+        if len(given) < 2 or not callable(given[0]):
+            raise TypeError(f"{type(self).__name__} needs a function, and then at least one sequence.")
+        return given[0], given[1:]
 
     def _map(self, function: Callable[..., Any], sequences: tuple[Any, ...]) -> Any:
         lengths = [len(sequence) for sequence in sequences]
@@ -100,7 +113,7 @@ class HyperMap(Map):
     """A `Map` that goes on into nested tuples and lists."""
 
     def __call__(self, *args: Any) -> Any:
-        return self._apply(args[0], args[1:]) if self.ops is None else self._apply(self.ops, args)
+        return self._apply(*self._split(args))
 
     def _apply(self, function: Callable[..., Any], items: tuple[Any, ...]) -> Any:
         return self._map(function, items) if isinstance(items[0], (tuple, list)) else function(*items)

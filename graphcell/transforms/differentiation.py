@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,20 @@ def _fitted(given: Tensor, like: Value, what: str) -> Value:
     return cast(value, like.dtype)
 
 
+@contextmanager
+def _standing_in(tensors: Tensors, values: Sequence[Value]) -> Iterator[list[Tensor]]:
+    """Tensors like `tensors` that hold the new `values`. What is written to one reaches its original."""
+    stand_ins = [Tensor._wrap(value) for value in values]
+    for tensor, stand_in in zip(tensors, stand_ins):
+        stand_in._stop_gradient = tensor._stop_gradient
+    try:
+        yield list(stand_ins)
+    finally:
+        for tensor, stand_in, start in zip(tensors, stand_ins, values):
+            if stand_in._value is not start:
+                tensor._write(_with_changes(tensor._value, start, stand_in._value))
+
+
 class _ForwardPass:
     """`forward` gets stand-ins for `inputs`, and gives outputs, their seeds (None for ones) and a payload."""
 
@@ -51,25 +66,23 @@ class _ForwardPass:
             tape.watch(value)
         with tape.active():
             # Stand-ins keep apart the uses of one tensor as two arguments, or as an argument and a global.
-            stand_ins = [Tensor._wrap(copy(tensor._value)) for tensor in inputs]
-        starts = [stand_in._value for stand_in in stand_ins]
-        for tensor, stand_in in zip(inputs, stand_ins):
-            stand_in._stop_gradient = tensor._stop_gradient
-            tape.watch(stand_in._value)
+            starts = [copy(tensor._value) for tensor in inputs]
+        for value in starts:
+            tape.watch(value)
         gradients.depth += 1
         try:
-            with tape.active():
-                outputs, self.seeds, self.payload = forward(list(stand_ins))
+            with _standing_in(inputs, starts) as stand_ins, tape.active():
+                outputs, self.seeds, self.payload = forward(stand_ins)
         finally:
             gradients.depth -= 1
-            for tensor, stand_in, start in zip(inputs, stand_ins, starts):
-                if stand_in._value is not start:
-                    tensor._write(_with_changes(tensor._value, start, stand_in._value))
         self._tape, self._sources = tape, [*starts, *watched]
         self.outputs = [output._value for output in outputs]
         _warn_of_escapes(tape, self.outputs)
+        if not outputs and self.payload is None:
+            origin = _where()
+            warn_at("The function returns None, so all its gradients are zero.", origin.file, origin.line)
 
-    def pull_back(self, *seeds: Value | None) -> list[Value]:
+    def pull_back(self, *seeds: Value) -> list[Value]:
         """The gradients of the inputs, and then those of the weights."""
         found = self._tape.gradients(self.outputs, seeds, self._sources)
         return [full_like(x, 0) if g is None else g for x, g in zip(self._sources, found)]
@@ -140,16 +153,17 @@ def _with_changes(present: Value, before: Value, after: Value) -> Value:
     return select(eq(before, after) | (ne(before, before) & ne(after, after)), present, after)
 
 
-def _seeds(outputs: Sequence[Value], seeds: Tensors | None) -> list[Value | None]:
+def _seeds(outputs: Sequence[Value], seeds: Tensors | None) -> list[Value]:
     if seeds is None:
-        return [full_like(output, 1) if output.dtype.is_inexact else None for output in outputs]
+        return [full_like(output, 1) for output in outputs]
     if len(seeds) != len(outputs):
         raise ValueError(f"sens has {len(seeds)} tensors, but the output has {len(outputs)}.\n  {_where()}")
     return [_fitted(seed, output, "sens") for seed, output in zip(seeds, outputs)]
 
 
 def _warn_of_escapes(tape: Tape, outputs: Sequence[Value]) -> None:
-    for origin in dict.fromkeys(origin for value, origin in tape.escapes if value not in outputs):
+    cuts = [origin for value, origin in tape.escapes if value.dtype.is_inexact and value not in outputs]
+    for origin in dict.fromkeys(cuts):
         if not only_looks(origin):
             message = (
                 f"No gradient flows through the Python or NumPy value that is taken from a tensor at {origin}"
@@ -159,8 +173,9 @@ def _warn_of_escapes(tape: Tape, outputs: Sequence[Value]) -> None:
 
 @higher_order
 def detached(function: Callable[[list[Tensor]], Any], inputs: Tensors) -> Any:
-    """`function` on copies of `inputs` through which no gradient flows."""
-    return function([Tensor._wrap(stop_gradient(tensor._value)) for tensor in inputs])
+    """`function` on stand-ins for `inputs` through which no gradient flows."""
+    with _standing_in(inputs, [stop_gradient(tensor._value) for tensor in inputs]) as stand_ins:
+        return function(stand_ins)
 
 
 @higher_order

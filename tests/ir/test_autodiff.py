@@ -7,16 +7,18 @@ from graphcell.ir import dtypes
 from graphcell.ir.graph import trace
 from graphcell.ir.primitives import composites, views
 from graphcell.ir.primitives import elementwise as ew
+from graphcell.ir.primitives.collectives import Ranks, all_reduce
 from graphcell.ir.primitives.contractions import ConvGeometry, conv, matmul
 from graphcell.ir.primitives.control import custom_vjp, loop
 from graphcell.ir.primitives.effects import log
 from graphcell.ir.primitives.indexing import gather, scatter, scatter_add
 from graphcell.ir.primitives.reductions import cumsum, reduce_max, reduce_prod, reduce_sum
+from graphcell.ir.primitives.sorting import argsort
 from graphcell.ir.primitives.sources import literal, zeros
 from graphcell.ir.simplify import simplify
 from graphcell.ir.values import Array
 from graphcell.ir.verifier import verify
-from tests.ir.graphs import either, f64, gradient, i64, run
+from tests.ir.graphs import either, f64, flag, gradient, i64, run
 
 POINT = np.array([[0.3, 0.9, 0.55], [0.7, 0.2, 0.45]])
 WEIGHTS = np.array([[1.0, -0.5, 0.25], [0.75, 1.5, -1.25]])
@@ -118,6 +120,32 @@ def test_stop_gradient_and_integers_pass_nothing_back():
         return x * ew.stop_gradient(x) + ew.cast(ew.cast(x * 9, dtypes.int32), dtypes.float64)
 
     np.testing.assert_array_equal(gradient(function)(Array(POINT)).data, POINT)
+
+
+def test_a_power_has_a_mixed_derivative_where_its_exponent_is_zero():
+    by_base = gradient(ew.pow_)
+    bases, zero = Array(np.array([2.0, 0.0, math.nan])), Array(np.zeros(3))
+    assert by_base(bases, zero).data.tolist() == [0, 0, 0]
+    assert gradient(by_base, 1)(bases, zero).data[0] == 0.5
+
+
+def test_the_slope_of_atan2_survives_squares_that_overflow_and_is_zero_at_the_origin():
+    y, x = Array(np.float16([256, 0])), Array(np.float16([256, 0]))
+    assert gradient(ew.atan2)(y, x).data.tolist() == [1 / 512, 0]
+
+
+def test_sorting_is_not_taken_apart_for_a_gradient_that_it_does_not_have():
+    slope = gradient(lambda x: gather(x, argsort(x, descending=False), axis=0))
+    assert "while" not in [node.primitive.name for node in trace(lambda x: [slope(x)], [f64(4)]).nodes]
+
+
+def test_what_other_ranks_send_back_is_kept_where_this_one_skipped_the_branch():
+    def function(x, takes):
+        shared = all_reduce(x, group=Ranks((0, 1)), combine="sum")
+        return either(takes, lambda: [shared], lambda: [ew.full_like(x, 0)])[0]
+
+    graph = simplify(trace(lambda x, takes: [gradient(function)(x, takes)], [f64(2), flag()]))
+    assert graph.nodes[-1].primitive is all_reduce and graph.nodes[-1].outputs == graph.outputs
 
 
 def test_a_custom_gradient_replaces_the_true_one():

@@ -167,7 +167,7 @@ def test_unrolled_steps_share_products_and_kernels():
     assert sum(node.primitive is matmul for node in merge_products(graph).nodes) == 3 * 8 - 1 + 3
 
     def distinct_kernels(graph):
-        steps = lower(rewritten_for_cpu(graph), {}, 8).steps
+        steps = lower(rewritten_for_cpu(graph, 8), {}, 8).steps
         return len({listing(step.kernel) for step in steps if isinstance(step, Launch)})
 
     assert distinct_kernels(unrolled(20)[0]) <= distinct_kernels(graph) + 20

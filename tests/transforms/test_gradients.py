@@ -88,6 +88,23 @@ def test_writes_to_an_argument_and_to_its_alias_both_reach_the_caller():
         assert x.tolist() == want
 
 
+def test_integers_have_gradients_by_integers_only():
+    def function(n, m, x):
+        total = n * m + n
+        while m > 3:
+            total, m = total * 2, m - 1
+        return total, n**m % 100 + ops.Mod()(m, n), (x * 9).astype(gc.int32), n.astype(gc.float32) * x
+
+    found = ops.GradOperation(get_all=True)(function)(i32(2), i32(5), f32(1.5))
+    # n: 4 (m + 1), 3 n², -(3 // n), and 1.5 cut to 1. m: 4 n, 8 ln 2 cut to 5, and 1.
+    assert_same(found, (i32(24 + 12 - 1 + 1), i32(8 + 5 + 1), f32(2)))
+
+
+def test_a_function_that_forgets_to_return_gives_a_warning():
+    with pytest.warns(UserWarning, match="returns None"):
+        assert gc.grad(lambda x: None)(Y) == 0
+
+
 def test_stop_gradient_holds_at_every_order():
     first = gc.grad(lambda x: x * x * ops.stop_gradient(x))
     assert (first(f32(3)), gc.grad(first)(f32(3))) == (18, 6)
@@ -132,6 +149,27 @@ def test_bprop_inside_a_loop():
         return x
 
     assert gc.grad(function)(f32(2)) == (3 * 2) * (3 * 12)
+
+
+def test_a_cell_with_a_bprop_writes_to_its_arguments():
+    class Counting(Clipped):
+        def construct(self, x, calls):
+            ops.assign_add(calls, f32(1))
+            return x
+
+    net, calls = Counting(), Parameter(f32(0))
+    assert gc.grad(lambda x: net(x, calls))(Y) == 15
+    assert calls == 1
+
+
+def test_a_bprop_in_a_branch_prints_once(capsys):
+    def shown(dout):
+        print(dout)
+        return dout
+
+    hook = ops.InsertGradientOf(shown)
+    assert gc.grad(lambda x: hook(x) * 2 if x > 0 else x)(Y) == 2
+    assert capsys.readouterr().out == "2.0\n"
 
 
 def test_a_bprop_of_the_wrong_shape_is_refused():

@@ -295,9 +295,8 @@ class _CountedLoop(_Loop):
     def _summed_products(self, position: int) -> tuple[list[Node], list[Var]] | None:
         """The products and the other terms that are added to a gradient, if nothing else reads it."""
         var, node = self.body.inputs[position], self.uses.made_by(add, self.body.outputs[position])
-        if (
-            node is None or not node.origin.backward
-        ):  # only a backward pass adds in an order that nobody wrote
+        # Only a backward pass adds in an order that nobody wrote.
+        if node is None or not node.origin.backward:
             return None
         if self.recomputes or self.uses.only_user(var) is not node or not self._is_only_carried(position):
             return None

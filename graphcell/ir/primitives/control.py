@@ -6,13 +6,15 @@ saves nothing, and a loop the values that each iteration starts from and the res
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from graphcell.ir import dtypes
-from graphcell.ir.autodiff import pull_back
-from graphcell.ir.graph import Graph, OpenRegion, Uses, close, open_region, replay
+from graphcell.ir.autodiff import pull_back_flagged, varying
+from graphcell.ir.cotangents import Cotangent, Flagged, add_cotangents, add_values, flag_of, or_zeros
+from graphcell.ir.graph import Builder, Graph, OpenRegion, Uses, close, open_region, replay
 from graphcell.ir.primitive import EAGER, Cotangents, Primitive, Pullback, Step, contents
 from graphcell.ir.primitives.contractions import conv, matmul
 from graphcell.ir.primitives.elementwise import add, exp, sigmoid, sub, tanh
@@ -34,12 +36,11 @@ def _is_flag(type: TensorType) -> bool:
     return type.dtype is dtypes.bool_ and not type.shape
 
 
-def _or_zeros(cotangent: Value | None, like: Value) -> Value:
-    return zeros(like.type) if cotangent is None else cotangent
+def _with_flags(values: Mapping[int, Value], flags: Mapping[int, Value]) -> dict[int, Cotangent]:
+    return {i: Flagged(x, flags[i], is_zero_otherwise=True) if i in flags else x for i, x in values.items()}
 
 
-def _scatter(count: int, positions: Sequence[int], values: Sequence[Value]) -> list[Value | None]:
-    found = dict(zip(positions, values))
+def _placed(count: int, found: Mapping[int, Cotangent]) -> list[Cotangent]:
     return [found.get(position) for position in range(count)]
 
 
@@ -63,19 +64,24 @@ def _cond_type(condition: TensorType, *operands: TensorType, then: Graph, otherw
     return then.output_types
 
 
-def _cond_gradient(step: Step, cotangents: Cotangents) -> Cotangents:
+def _cond_gradient(step: Step, cotangents: Sequence[Cotangent]) -> list[Cotangent]:
     condition, *operands = step.inputs
-
-    def backward(region: Graph) -> tuple[Any, Any]:
-        return open_region(lambda: pull_back(region, operands, step.needed[1:], cotangents))  # type: ignore
-
-    sides = [backward(step.params["then"]), backward(step.params["otherwise"])]
-    reached = [i for i in range(len(operands)) if any(found[i] is not None for _, found in sides)]
-    regions = []
-    for builder, found in sides:
+    builders, sides = (Builder(), Builder()), []
+    for builder, name in zip(builders, ("then", "otherwise")):
         with builder.active():
-            regions.append((builder, [_or_zeros(found[i], operands[i]) for i in reached]))
-    return [None, *_scatter(len(operands), reached, branch(condition, *regions))]
+            sides.append(pull_back_flagged(step.params[name], operands, step.needed[1:], cotangents))
+    reached = [i for i in range(len(operands)) if any(found[i] is not None for found in sides)]
+    uncertain = [i for i in reached if any(isinstance(found[i], Flagged) for found in sides)]
+    regions = []
+    for builder, found in zip(builders, sides):
+        with builder.active():
+            values = [or_zeros(found[i], operands[i]) for i in reached]
+            regions.append((builder, values + [flag_of(found[i], condition.type.place) for i in uncertain]))
+    results, is_false = branch(condition, *regions), ~condition
+    flags = {i: is_false for i in reached if sides[0][i] is None}
+    flags |= {i: condition for i in reached if sides[1][i] is None}
+    flags |= dict(zip(uncertain, results[len(reached) :]))
+    return [None, *_placed(len(operands), _with_flags(dict(zip(reached, results)), flags))]
 
 
 cond: Primitive = Primitive(
@@ -83,6 +89,7 @@ cond: Primitive = Primitive(
     _cond_type,
     lambda condition, *operands, then, otherwise: _run(then if condition else otherwise, operands),
     _cond_gradient,
+    takes_flags=True,
     multiple=True,
 )
 
@@ -130,7 +137,8 @@ def _while_linearize(
 ) -> tuple[Sequence[Value], Pullback]:
     count = len(body.outputs)
     initial, fixed = inputs[:count], inputs[count:]
-    counter = zeros(TensorType(dtypes.int64, (), test.outputs[0].type.place))
+    place = test.outputs[0].type.place
+    counter = zeros(TensorType(dtypes.int64, (), place))
     costly = _worth_saving(body)
     kept = (*body.inputs[:count], *costly)
 
@@ -144,23 +152,31 @@ def _while_linearize(
         saving_body,
         trips,
     )
-    varied = [value.dtype.is_differentiable for value in initial] + list(needed[count:])
+    varied = [*varying(initial, compress(inputs, needed)), *needed[count:]]
 
-    def pullback(cotangents: Cotangents) -> Cotangents:
-        active = _active_inputs(body, varied, cotangents)
+    def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
+        active, uncertain = _reached_inputs(body, varied, cotangents)
+
+        def packed(found: Sequence[Cotangent]) -> list[Value]:
+            values = [or_zeros(found[i], inputs[i]) for i in active]
+            return values + [flag_of(found[i], place) for i in uncertain]
+
+        def unpacked(values: Sequence[Value]) -> list[Cotangent]:
+            flags = dict(zip(uncertain, values[len(active) :]))
+            return _placed(len(inputs), _with_flags(dict(zip(active, values)), flags))
 
         def backward_body(left: Value, *values: Value) -> list[Value]:
             stacks, saved = zip(*map(popped, values[: len(kept)]))
-            totals = _scatter(len(inputs), active, values[len(kept) :])
-            products = dict(zip(costly, saved[count:]))
-            found = pull_back(body, [*saved[:count], *fixed], varied, totals[:count], products)
-            passed_on = [_or_zeros(found[i], inputs[i]) for i in active if i < count]
-            summed = [_accumulated(totals[i], found[i]) for i in active if i >= count]
-            return [left - 1, *stacks, *passed_on, *summed]
+            totals, products = unpacked(values[len(kept) :]), dict(zip(costly, saved[count:]))
+            found = pull_back_flagged(body, [*saved[:count], *fixed], varied, totals[:count], products)
+            return [left - 1, *stacks, *packed([*found[:count], *map(_sum, totals[count:], found[count:])])]
 
-        seeds = [_or_zeros(cotangents[i] if i < count else None, inputs[i]) for i in active]
-        final = loop([done, *results[count:], *seeds], lambda left, *_: left > 0, backward_body, trips)
-        return _scatter(len(inputs), active, final[1 + len(kept) :])
+        start = [done, *results[count:], *packed([*cotangents, *[None] * len(fixed)])]
+        found = unpacked(loop(start, lambda left, *_: left > 0, backward_body, trips)[1 + len(kept) :])
+        # The test, unlike the count, is often a constant, and then the flag costs nothing.
+        has_run = done > 0 if test.has_effect else replay(test, inputs)[0]
+        summed = [Flagged(g, has_run, True) if isinstance(g, Value) else g for g in found[count:]]
+        return [*found[:count], *summed]
 
     return results[:count], pullback
 
@@ -192,28 +208,35 @@ def _worth_saving(body: Graph) -> list[Var]:
     return list(saved)
 
 
-def _active_inputs(body: Graph, varied: Sequence[bool], cotangents: Cotangents) -> list[int]:
-    """The inputs that a cotangent can reach. Carrying zeros for the rest would turn infinities into NaN."""
-    active = {i for i, cotangent in enumerate(cotangents) if cotangent is not None}
+def _reached_inputs(
+    body: Graph, varied: Sequence[bool], cotangents: Sequence[Cotangent]
+) -> tuple[list[int], list[int]]:
+    """The inputs that a cotangent can reach, and those of them that it may miss in some iteration."""
+    count = len(body.outputs)
+    reached = {i for i, g in enumerate(cotangents) if g is not None}
+    missed = {i for i, g in enumerate(cotangents) if not isinstance(g, Value)}
 
-    def probe(*inputs: Value) -> list[Value]:
-        seeds = [inputs[i] if i in active else None for i in range(len(body.outputs))]
-        found = pull_back(body, inputs, varied, seeds)
-        active.update(i for i, cotangent in enumerate(found) if cotangent is not None)
+    def probe(flag: Value, *inputs: Value) -> list[Value]:
+        seeds = _with_flags({i: inputs[i] for i in reached}, dict.fromkeys(missed, flag))
+        for i, g in enumerate(pull_back_flagged(body, inputs, varied, _placed(count, seeds))):
+            if g is not None:
+                reached.add(i)
+            if isinstance(g, Flagged) or (g is None and i < count):
+                missed.add(i)
         return []
 
-    while True:
-        carried = {i for i in active if i < len(body.outputs)}
-        open_region(probe, body.input_types)
-        if carried == {i for i in active if i < len(body.outputs)}:
-            return sorted(active)
+    def carried() -> list[tuple[int, bool]]:
+        return [(i, i in missed) for i in range(count) if i in reached]
+
+    before = None
+    while before != carried():
+        before = carried()
+        open_region(probe, [TensorType(dtypes.bool_), *body.input_types])
+    return sorted(reached), sorted(reached & missed)
 
 
-def _accumulated(total: Value | None, term: Value | None) -> Value:
-    assert total is not None
-    if term is None:
-        return total
-    return add_stacks(total, term) if total.dtype.kind == "stack" else total + term
+def _sum(total: Cotangent, term: Cotangent) -> Cotangent:
+    return total if total is None or term is None else add_cotangents(total, term)
 
 
 def add_stacks(a: Value, b: Value) -> Value:
@@ -221,7 +244,7 @@ def add_stacks(a: Value, b: Value) -> Value:
 
     def add_tops(a: Value, b: Value, sums: Value) -> list[Value]:
         (a, top_a), (b, top_b) = popped(a), popped(b)
-        return [a, b, push(sums, _accumulated(top_a, top_b))]
+        return [a, b, push(sums, add_values(top_a, top_b))]
 
     def move_top(source: Value, target: Value) -> list[Value]:
         source, top = popped(source)
@@ -233,14 +256,16 @@ def add_stacks(a: Value, b: Value) -> Value:
 
 # The body's results replace the first operands; the rest stay fixed. Both regions take them all.
 # `trips` is the number of iterations, or a bound on it, where one is known. Only cost models read it.
-while_: Primitive = Primitive("while", _while_type, _while, linearize=_while_linearize, multiple=True)
+while_: Primitive = Primitive(
+    "while", _while_type, _while, linearize=_while_linearize, takes_flags=True, multiple=True
+)
 
 # ---------------------------------------------------------------- custom gradients
 
 
 def _custom_gradient(step: Step, cotangents: Cotangents) -> Cotangents:
     count, backward = step.params["results"], step.params["backward"]
-    seeds = [_or_zeros(cotangent, output) for cotangent, output in zip(cotangents, step.outputs)]
+    seeds = [or_zeros(cotangent, output) for cotangent, output in zip(cotangents, step.outputs)]
     arguments = [*step.outputs, *seeds, *step.inputs[count:]]
     found = replay(backward, arguments) if isinstance(backward, Graph) else backward(*arguments)
     return [*cotangents, *found, *[None] * (len(step.inputs) - count - len(found))]

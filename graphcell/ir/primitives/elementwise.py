@@ -110,11 +110,23 @@ def _power(x: NDArray, y: NDArray) -> NDArray:
 
 
 def _power_by_base(out: Value, x: Value, y: Value) -> Value:
-    return y * pow_(x, select(eq(y, full_like(y, 0)), full_like(y, 1), y - 1))
+    """x ** 0 has the slope 0 even where 1 / x is not finite."""
+    is_flat = eq(y, full_like(y, 0))
+    if x.dtype.is_inexact:
+        vanishing = 1 / x * 0
+        is_flat &= ne(vanishing, vanishing)
+    return y * pow_(x, select(is_flat, full_like(y, 0), y - 1))
 
 
 def _power_by_exponent(out: Value, x: Value, y: Value) -> Value:
-    return out * log(select(eq(x, full_like(x, 0)), full_like(x, 1), x))
+    base = select(eq(x, full_like(x, 0)), full_like(x, 1), x)
+    if x.dtype.is_integer:
+        return cast(cast(out, dtypes.float64) * log(cast(base, dtypes.float64)), x.dtype)
+    return out * log(base)
+
+
+def _truncated_quotient(x: Value, y: Value) -> Value:
+    return x / y if x.dtype.is_integer else trunc(x / y)
 
 
 add: Primitive = _elementwise(
@@ -140,7 +152,7 @@ mod: Primitive = _elementwise(
 )  # fmt: skip
 rem: Primitive = _elementwise(
     "rem", REAL, np.fmod, lambda m, x, y: m.fmod(x, y),
-    lambda g, *_: g, lambda g, out, x, y: -g * trunc(x / y),
+    lambda g, *_: g, lambda g, out, x, y: -g * _truncated_quotient(x, y),
 )  # fmt: skip
 pow_: Primitive = _elementwise(
     "pow", NUMERIC, _power, lambda m, x, y: m.pow(x, y), _slope(_power_by_base), _slope(_power_by_exponent)
@@ -164,6 +176,16 @@ round_: Primitive = _elementwise("round", FLOAT, np.rint, lambda m, x: m.rint(x)
 # ---------------------------------------------------------------- transcendentals
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
+
+
+def _over_squares(a: Value, b: Value) -> Value:
+    """a / (a² + b²), and 0 at the origin. Dividing by the larger one keeps the squares in range."""
+    larger = stop_gradient(maximum(abs_(a), abs_(b)))
+    is_origin, one = eq(larger, full_like(a, 0)), full_like(a, 1)
+    scale = select(is_origin, one, larger)
+    a, b = a / scale, b / scale
+    return a / select(is_origin, one, a * a + b * b) / scale
+
 
 sqrt: Primitive = _elementwise(
     "sqrt", INEXACT, np.sqrt, lambda m, x: m.sqrt(x), _slope(lambda out, x: 0.5 / out)
@@ -192,7 +214,7 @@ erf: Primitive = _elementwise(
 )
 atan2: Primitive = _elementwise(
     "atan2", FLOAT, np.arctan2, lambda m, y, x: m.atan2(y, x),
-    _slope(lambda out, y, x: x / (x * x + y * y)), _slope(lambda out, y, x: -y / (x * x + y * y)),
+    _slope(lambda out, y, x: _over_squares(x, y)), _slope(lambda out, y, x: -_over_squares(y, x)),
 )  # fmt: skip
 
 # ---------------------------------------------------------------- comparisons and bits
