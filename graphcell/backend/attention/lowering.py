@@ -73,7 +73,7 @@ class _Parts:
         self._scores: list[Scores] = []
         self._passes: defaultdict[int, list[Store]] = defaultdict(list)
         self._mixtures: list[Mixture] = []
-        self._operands: dict[tuple[Expr, Axis], Rows] = {}
+        self._operands: dict[tuple[Expr, Axis, Axis], Rows] = {}
 
     def _element(self, x: Formula, *axes: Axis) -> Expr:
         axes = (self.batch, *axes)
@@ -86,7 +86,7 @@ class _Parts:
 
     def _rows(self, x: Formula, along: Axis) -> Rows:
         feature = Axis(f"k{x.shape[-1]}", x.shape[-1])
-        key = self._element(x, along, feature), along
+        key = self._element(x, along, feature), along, feature  # one element may be repeated to any width
         widened = self._element(formulas.cast(x, dtypes.accumulator(x.dtype)), along, feature)
         return self._operands.setdefault(key, Rows(widened, along, feature))
 

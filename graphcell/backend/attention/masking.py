@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from graphcell.backend.attention.kernel import Attention, Scores
 from graphcell.backend.loops.expressions import Apply, Buffer, Constant, Expr, Load, loads, walk
 from graphcell.ir import dtypes
-from graphcell.ir.primitives.elementwise import div
+from graphcell.ir.primitives.elementwise import add, div, maximum
 
 MASKED, UNMASKED = -5000.0, -4000.0  # exp of their difference is zero even in float64
 LARGEST_OPERAND = 1e6
@@ -35,11 +35,7 @@ def find_masking(kernel: Attention) -> Masking | None:
     first, *sums = kernel.reductions
     read = {load.buffer for load in loads([first.value])}
     scores = [scores for scores in kernel.scores if scores.result.buffer in read]
-    if (
-        getattr(first.reducer, "name", None) != "maximum"
-        or len(scores) != 1
-        or len(read & kernel.private) > 1
-    ):
+    if first.reducer is not maximum or len(scores) != 1 or len(read & kernel.private) > 1:
         return None
     scored = _depending_on(scores[0].result.buffer, first.value)
     has_mask = not kernel.varying.isdisjoint(set(walk([first.value])) - scored)
@@ -47,7 +43,7 @@ def find_masking(kernel: Attention) -> Masking | None:
         return None
     masking = Masking(first.value, scores[0], first.buffer, [])
     terms = [*[store.value for store in sums], *[mixture.weights for mixture in kernel.mixtures]]
-    all_add = all(getattr(store.reducer, "name", None) == "add" for store in sums)
+    all_add = all(store.reducer is add for store in sums)
     bounds = _Bounds(kernel, masking)
     return masking if all_add and all(bounds.of(term) == 0 for term in terms) else None
 
@@ -89,8 +85,8 @@ class _Bounds:
         if not isinstance(expr, Apply):
             return self._scores.get(expr.buffer, math.inf) if isinstance(expr, Load) else math.inf
         match expr.primitive.name, expr.operands:
-            case "exp", (Apply(_, difference, (logits, Load(maximum))),):
-                is_weight = logits is self._masking.logits and maximum is self._masking.maximum
+            case "exp", (Apply(_, difference, (logits, Load(highest))),):
+                is_weight = logits is self._masking.logits and highest is self._masking.maximum
                 return 0 if is_weight and difference.name == "sub" else math.inf
             case "mul", (x, y):
                 return self.of(x) * self.of(y)

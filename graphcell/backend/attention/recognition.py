@@ -121,7 +121,7 @@ def _is_attention(chain: _Chain, uses: Uses) -> bool:
     return (
         any(map(is_softmax, chain.values))
         and chain.values.isdisjoint(operands)
-        and all(var.type.size for var in others)
+        and all(var.type.size and var.dtype.kind == "float" for var in others)
         and len({var.dtype.itemsize > 4 for var in operands}) == 1
     )
 

@@ -94,10 +94,8 @@ def pow_(z: Complex, w: Complex) -> Complex:
     """As in NumPy, a small whole exponent means repeated multiplication."""
     function, one = z.real.function, z.like(1)
     is_small = (w.imag == 0) & (abs(w.real) < 100) & (w.real.intrinsic("trunc") == w.real)
-    count, lanes = (
-        where(is_small, abs(w.real), 0).to(I32),
-        max(v.lanes for v in (z.real, z.imag, w.real, w.imag)),
-    )
+    count = where(is_small, abs(w.real), 0).to(I32)
+    lanes = max(v.lanes for v in (z.real, z.imag, w.real, w.imag))
     parts = [function.variable(v.splat(lanes)) for v in (one.real, one.imag, z.real, z.imag)]
     for bit in function.range(0, 7):
         product, square = Complex(parts[0].value, parts[1].value), Complex(parts[2].value, parts[3].value)

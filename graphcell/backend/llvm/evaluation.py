@@ -18,7 +18,16 @@ from graphcell.backend.llvm.numbers import Number
 from graphcell.backend.llvm.pointers import Pointer
 from graphcell.backend.llvm.types import BOOL, I32, I64, Type
 from graphcell.backend.llvm.values import Value, smaller, where
-from graphcell.backend.loops.expressions import Apply, Buffer, Constant, Expr, Guard, Load, Position
+from graphcell.backend.loops.expressions import (
+    Apply,
+    Buffer,
+    Constant,
+    Expr,
+    Guard,
+    Load,
+    Position,
+    lookups_in,
+)
 from graphcell.backend.loops.indices import ZERO, Atom, Axis, Digit, Index, Lookup
 from graphcell.ir.primitive import Primitive
 
@@ -204,7 +213,7 @@ class Point:
             index = Index(
                 {atom: n for atom, n in index.terms.items() if atom != self.lanes.axis}, index.offset
             )
-        uniform, varying = self._terms(index, I32 if _span(index) < 2**31 else I64)
+        uniform, varying = self._terms(index, I32 if index.span() < 2**31 else I64)
         pointer = (pointer if uniform is None else pointer + uniform) + index.offset
         return pointer if varying is None else pointer + varying
 
@@ -242,11 +251,10 @@ class Point:
             return self.address(pointer, index).load(width, needed)
         reach = abs(stride) * (count - 1)
         first = index.substitute({self.lanes.axis: ZERO}) + min(0, stride * (count - 1))
-        spanning = replace(
-            self, lanes=Lanes(power_of_two_above(max(reach + 1, width)), reach + 1), _values={}
-        )
-        if any(isinstance(atom, Lookup) for atom in first.atoms()):
+        if lookups_in(first):
             return self.address(pointer, index).load(width)
+        covering = Lanes(power_of_two_above(max(reach + 1, width)), reach + 1)
+        spanning = replace(self, lanes=covering, _values={})
         run = spanning._load(pointer, first + spanning.lanes.position, size)
         return run.shuffle([min(k, count - 1) * stride + reach * (stride < 0) for k in range(width)])
 
@@ -263,17 +271,12 @@ class Point:
     def prefetch(self, buffer: Buffer, index: Index, near: bool = False) -> None:
         """The first lane's element, which need not be inside the buffer."""
         first = self._part_indices(buffer, index)[0].substitute({self.lanes.axis: ZERO})
-        if not any(isinstance(atom, Lookup) for atom in first.atoms()):
+        if not lookups_in(first):
             self.address(self.body.pointers[buffer], first).prefetch(near)
 
     def in_used_lanes(self, value: Number, otherwise: Number) -> Number:
         mask = _both(self.lanes.mask, self._used())
         return value if mask is None else scalar_math.where(mask, value, otherwise)
-
-
-def _span(index: Index) -> int:
-    """A bound on the size of any partial sum of the terms."""
-    return sum(abs(factor) * max(map(abs, atom.bounds)) for atom, factor in index.terms.items())
 
 
 def _narrowest(*indices: Index) -> Type:

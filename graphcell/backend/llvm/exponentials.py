@@ -1,4 +1,8 @@
-"""exp, log and their relatives for float32 and float64, without branches or library calls."""
+"""exp, log and their relatives for float32 and float64, without branches or library calls.
+
+On one target, a result has the same bits in vectors of any width. Gradients rely on that when they compare a
+value that was computed again with a maximum that was kept.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +74,7 @@ def exp(x: Value, low_part: Value | None = None) -> Value:
     near = _near_exp(r if low_part is None else r + low_part)
     # A product that underflows takes some processors a hundred times as long, and masked softmax has many.
     near = where(x < -(form.bias + form.fraction + 1) * math.log(2), 0, near)
-    if x86.register_lanes(x) == 16:
+    if x86.fills_avx512(x):
         return x86.scale(near, k)
     half = biased >> 1  # two steps reach the subnormals and infinity
     return near * _power_of_two(half, x.type) * _power_of_two(biased - half, x.type)
@@ -143,9 +147,8 @@ def erf(x: Value) -> Value:
     saturated = 4 if x.type.bits == 32 else 6
     size = smaller(saturated, abs(x))
     if pieces := x86.register_lanes(x):
-        return odd_in_pieces(_ERF, size, saturated, pieces, degree=5 if pieces == 16 else 7).intrinsic(
-            "copysign", x
-        )
+        degree = 5 if pieces == 16 else 7
+        return odd_in_pieces(_ERF, size, saturated, pieces, degree).intrinsic("copysign", x)
     square = size * size
     near = size * approximate(_ERF, square, 0, 1, (6, 12))
     ends = [1 / (end + 2) - _ERFC_CENTRE for end in (saturated, 1)]

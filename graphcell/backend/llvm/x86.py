@@ -13,17 +13,27 @@ _LEAST_REFINED = 2.0**-78  # below it, the error of a square root's square is su
 
 
 def register_lanes(x: Value) -> int:
-    """The lanes of a register, if `x` is float32 and fills registers of AVX2 or AVX-512. Otherwise 0."""
+    """The lanes of a register, if `x` is float32 and the target has AVX2 or AVX-512. Otherwise 0."""
     features = x.function.features
     lanes = 16 if "avx512f" in features else 8 if "avx2" in features else 0
-    return lanes if x.type.scalar == F32 and x.lanes >= lanes else 0
+    return lanes if x.type.scalar == F32 else 0
+
+
+def fills_avx512(x: Value) -> bool:
+    return register_lanes(x) == 16 <= x.lanes
 
 
 def _by_register(instruction: Callable[..., Value], lanes: int, *operands: Value) -> Value:
     whole = alike(*operands)
-    if whole[0].lanes == lanes:
+    count = whole[0].lanes
+    if count == lanes:
         return instruction(*whole)
-    starts = range(0, whole[0].lanes, lanes)
+    if count < lanes:
+        repeated = [
+            x.splat(lanes) if count == 1 else x.shuffle([k % count for k in range(lanes)]) for x in whole
+        ]
+        return instruction(*repeated).shuffle(range(count))
+    starts = range(0, count, lanes)
     return joined([instruction(*[x.shuffle(range(k, k + lanes)) for x in whole]) for k in starts])
 
 
@@ -53,7 +63,7 @@ def look_up(table: Sequence[float], positions: Value) -> Value:
 def sqrt(x: Value) -> Value:
     """Intel's square root of 16 lanes takes twice as long as refining its estimate to the same bits."""
     function = x.function
-    if register_lanes(x) != 16 or "slow-sqrt" not in function.features:
+    if not fills_avx512(x) or "slow-sqrt" not in function.features:
         return x.intrinsic("sqrt")
     estimate = _avx512("rsqrt14", larger(_LEAST_REFINED, x))
     root, half_inverse = x * estimate, estimate * 0.5

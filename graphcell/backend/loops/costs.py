@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from graphcell.backend.loops.expressions import Apply
 from graphcell.backend.loops.kernels import Contraction, Kernel
 
@@ -13,9 +11,9 @@ def operations(kernel: Kernel) -> int:
     if hasattr(kernel, "flops"):
         return kernel.flops
     if isinstance(kernel, Contraction):
-        return 2 * _points(kernel)
+        return 2 * kernel.points
     applied = sum(isinstance(expr, Apply) for expr in kernel.expressions)
-    return _points(kernel) * (applied + sum(store.reducer is not None for store in kernel.stores))
+    return kernel.points * (applied + sum(store.reducer is not None for store in kernel.stores))
 
 
 def traffic(kernel: Kernel) -> int:
@@ -23,9 +21,5 @@ def traffic(kernel: Kernel) -> int:
     elements = dict.fromkeys(kernel.arguments, 0)
     for buffer, _ in kernel.accesses:
         if buffer in elements:
-            elements[buffer] += _points(kernel)
+            elements[buffer] += kernel.points
     return sum(min(count, buffer.size) * buffer.dtype.itemsize for buffer, count in elements.items())
-
-
-def _points(kernel: Kernel) -> int:
-    return math.prod(axis.extent for axis in kernel.axes)

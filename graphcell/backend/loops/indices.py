@@ -80,11 +80,8 @@ class Index:
     def _shifted(self, distance: int) -> Index:
         moved = Index.__new__(Index)
         moved.terms, moved._terms_hash = self.terms, self._terms_hash
-        moved.offset, moved.low, moved.high = (
-            self.offset + distance,
-            self.low + distance,
-            self.high + distance,
-        )
+        moved.offset = self.offset + distance
+        moved.low, moved.high = self.low + distance, self.high + distance
         return moved
 
     def __eq__(self, other: object) -> bool:
@@ -160,6 +157,10 @@ class Index:
 
     def within(self, extent: int) -> bool:
         return self.low >= 0 and self.high < extent
+
+    def span(self) -> int:
+        """A bound on the size of any partial sum of the terms."""
+        return sum(abs(factor) * max(map(abs, atom.bounds)) for atom, factor in self.terms.items())
 
     def atoms(self) -> Iterator[Atom]:
         """Every atom, those inside digits too."""

@@ -7,6 +7,7 @@ A kernel reads a buffer that it also writes only at the index at which an earlie
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,6 +32,10 @@ class Store:
     value: Expr
     reducer: Primitive | None = None
     running: bool = False
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [*lookups_in(self.index), self.value]
 
 
 def identity(reducer: Primitive, dtype: DType) -> Any:
@@ -63,7 +68,7 @@ class Kernel:
     @property
     def roots(self) -> list[Expr]:
         """The expressions that the kernel evaluates."""
-        return [expr for store in self.stores for expr in (*lookups_in(store.index), store.value)]
+        return [expr for store in self.stores for expr in store.roots]
 
     @cached_property
     def expressions(self) -> list[Expr]:
@@ -94,12 +99,13 @@ class Kernel:
         return [place for place in dict.fromkeys(places) if place[0] not in self.private]
 
     @property
+    def points(self) -> int:
+        return math.prod(axis.extent for axis in self.axes)
+
+    @property
     def work(self) -> int:
         """Roughly, in additions."""
-        points = 1
-        for axis in self.axes:
-            points *= axis.extent
-        return points * (cost(self.expressions) + len(self.stores))
+        return self.points * (cost(self.expressions) + len(self.stores))
 
     def may_overwrite(self, read: Buffer, written: Buffer) -> bool:
         """Whether the result is the same if the two buffers are one."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
+from graphcell.backend.fingerprints import is_built_in
 from graphcell.backend.loops.expressions import (
     Apply,
     Buffer,
@@ -37,6 +39,12 @@ def summary(kernel: Kernel) -> str:
 
 def listing(kernel: Kernel) -> str:
     return "\n".join(_Lister(kernel).lines)
+
+
+def cache_key(kernel: Kernel) -> str:
+    """A primitive from outside graphcell may mean something else next time, so no other key equals its."""
+    primitives = {expr.primitive for expr in kernel.expressions if isinstance(expr, Apply)}
+    return listing(kernel) if all(map(is_built_in, primitives)) else os.urandom(16).hex()
 
 
 class _Lister:

@@ -129,7 +129,7 @@ class Block:
     def add_loop(self, loop: Map | Reduction, replaces: Buffer | None = None) -> None:
         alone = Group.of(loop)
         ((_, store),) = alone.stores
-        reads = list(dict.fromkeys(load.buffer for load in loads([store.value])))
+        reads = list(dict.fromkeys(load.buffer for load in loads(store.roots)))
         earliest = max([self._written.get(buffer, _START) for buffer in reads], default=_START)
         if replaces is not None:
             earliest = max(earliest, self._read.get(replaces, _START))

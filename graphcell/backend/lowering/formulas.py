@@ -174,15 +174,11 @@ def transpose(x: Formula, perm: Ints) -> Formula:
     if list(perm) == sorted(perm):
         return x
     back, shape = inverse(perm), tuple(x.shape[axis] for axis in perm)
-    return Formula(
-        x.dtype,
-        shape,
-        lambda at: x[tuple([at[i] for i in back])],
-        x.cost,
-        x.loads,
-        x.depth + 1,
-        permuted=True,
-    )
+
+    def element(at: Coordinates) -> Expr:
+        return x[tuple([at[i] for i in back])]
+
+    return Formula(x.dtype, shape, element, x.cost, x.loads, x.depth + 1, permuted=True)
 
 
 def reverse(x: Formula, axes: Ints) -> Formula:
@@ -213,9 +209,8 @@ def pad(x: Formula, starts: Ints, steps: Ints, shape: Ints, value: Any) -> Formu
         return constant(x.dtype, shape, value)
     if tuple(shape) == x.shape and not any(starts):
         return x
-    if all(
-        step == 1 and new - old <= start <= 0 for start, step, old, new in zip(starts, steps, x.shape, shape)
-    ):
+    only_cuts = all(new - old <= start <= 0 for start, old, new in zip(starts, x.shape, shape))
+    if only_cuts and set(steps) <= {1}:
         return slice_(x, [-start for start in starts], shape, steps)
     filler = Constant(x.dtype, value)
 

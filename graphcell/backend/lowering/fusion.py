@@ -99,7 +99,7 @@ class Group:
         return True
 
     def _add(self, store: Store, sweeps: bool) -> bool:
-        exprs = walk([store.value])
+        exprs = walk(store.roots)
         reads = {(expr.buffer, expr.index) for expr in exprs if isinstance(expr, Load)}
         level = 0
         for buffer, index in reads:

@@ -23,9 +23,8 @@ from graphcell.ir.primitives.contractions import ConvGeometry
 from graphcell.ir.types import Shape
 
 CHANNELS_LAST, BATCH_LAST = (0, 2, 3, 1), (1, 2, 3, 0)
-_LARGEST_PLANE = (
-    1 << 13
-)  # elements of one channel; a batch-last convolution reads from all the planes at once
+# Elements of one channel. A batch-last convolution reads from all the planes at once.
+_LARGEST_PLANE = 1 << 13
 _MOST_BORDER_LINES = 16
 
 

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from graphcell.backend.loops.expressions import Constant
 from graphcell.backend.loops.indices import Axis
 from graphcell.backend.lowering import convolutions, formulas, indexing, products, reductions, sequences
@@ -34,7 +36,9 @@ def _windows(block: Block, x: Formula, window: Ints, strides: Ints) -> Formula:
 
 def _pad(block: Block, x: Formula, starts: Ints, steps: Ints, shape: Ints, value: Any) -> Formula:
     mostly_filler = x.size and math.prod(shape) >= 2 * x.size  # the operand is computed for the filler too
-    return formulas.pad(block.reusable(x) if mostly_filler else x, starts, steps, shape, value)
+    with np.errstate(all="ignore"):
+        filler = np.full((), value, x.dtype.numpy).item()  # as the dtype holds it
+    return formulas.pad(block.reusable(x) if mostly_filler else x, starts, steps, shape, filler)
 
 
 def _pow(block: Block, x: Formula, y: Formula) -> Formula:

@@ -88,35 +88,28 @@ def prepared_side(dtype: DType, image: Shape, kernel: Shape, geometry: ConvGeome
 
 def _weighted_sum(weights: Sequence[float], terms: Sequence[Expr]) -> Expr:
     """Even and odd terms are summed apart, so that the rows for the points p and -p share that work."""
-    dtype = terms[0].dtype
-    halves: list[tuple[float, Expr]] = []
-    for parity in (0, 1):
-        pairs = [(weight, term) for weight, term in zip(weights[parity::2], terms[parity::2]) if weight]
-        sign = math.copysign(1, pairs[0][0]) if parity and pairs and halves else 1
+    dtype, pairs = terms[0].dtype, list(zip(weights, terms))
+    even, odd = ([(weight, term) for weight, term in pairs[parity::2] if weight] for parity in (0, 1))
+
+    def total(half: Sequence[tuple[float, Expr]], sign: float) -> Expr:
         scaled = [
             term if weight == sign else Apply(dtype, elementwise.mul, (term, Constant(dtype, weight * sign)))
-            for weight, term in pairs
+            for weight, term in half
         ]
-        if scaled:
-            halves.append(
-                (sign, functools.reduce(lambda a, b: Apply(dtype, elementwise.add, (a, b)), scaled))
-            )
-    (_, first), *rest = halves
-    return (
-        Apply(dtype, elementwise.add if rest[0][0] > 0 else elementwise.sub, (first, rest[0][1]))
-        if rest
-        else first
-    )
+        return functools.reduce(lambda a, b: Apply(dtype, elementwise.add, (a, b)), scaled)
+
+    if not (even and odd):
+        return total(even or odd, 1)
+    sign = math.copysign(1, odd[0][0])
+    return Apply(dtype, elementwise.add if sign > 0 else elementwise.sub, (total(even, 1), total(odd, sign)))
 
 
 def _transform(block: Block, x: Formula, matrix: NDArray, order: Ints) -> Formula:
     """matrix @ square @ matrix.T for each square in the last two axes, stored with its axes in `order`."""
     points, (new, old), rows = x.shape[:-2], matrix.shape, matrix.tolist()
     skewed = len(points) + 1 if new >= old else None  # all the points are written at once
-    result, outer = (
-        formulas.allocated(x.dtype, (*points, new, new), order, skewed),
-        outer_axis(math.prod(points)),
-    )
+    result = formulas.allocated(x.dtype, (*points, new, new), order, skewed)
+    outer = outer_axis(math.prod(points))
     at = unflatten(outer.position, points)
     lines = [[x[(*at, ZERO + u, ZERO + v)] for v in range(old)] for u in range(old)]
     half = [[_weighted_sum(weights, line) for line in lines] for weights in rows]
@@ -143,6 +136,10 @@ def _transformed_tiles(
     transformed = _transform(block, tiles, matrix, order=(0, 4, 5, 1, 2, 3))
     by_channel = formulas.reshape(transformed, (x.shape[1], math.prod(tiles.shape[1:4]), side**2))
     return formulas.transpose(by_channel, (2, 1, 0))
+
+
+def _corner(geometry: ConvGeometry) -> list[int]:
+    return [before for before, _ in geometry.padding]
 
 
 def _squares(products: Formula, points: Ints) -> Formula:
@@ -174,9 +171,7 @@ def conv(block: Block, x: Formula, kernels: Formula, geometry: ConvGeometry, lay
     for_tiles, _, for_results = _matrices(side)
     outputs, size = kernels.shape[2], geometry.output_size(x.shape, (0, 0, _TAPS, _TAPS))
     counts = _tile_counts(size, side)
-    tiles = _transformed_tiles(
-        block, x, [before for before, _ in geometry.padding], counts, for_tiles, layout
-    )
+    tiles = _transformed_tiles(block, x, _corner(geometry), counts, for_tiles, layout)
     if layout.order == CHANNELS_LAST:
         products = contract(block, tiles, kernels, interleaved=True)
     else:
@@ -194,9 +189,7 @@ def conv(block: Block, x: Formula, kernels: Formula, geometry: ConvGeometry, lay
 def conv_weight_grad(block: Block, x: Formula, g: Formula, geometry: ConvGeometry, layout: Layout) -> Formula:
     for_tiles, for_kernels, for_results = _matrices(_SIDE)
     counts = _tile_counts(g.shape[2:], _SIDE)
-    tiles = _transformed_tiles(
-        block, x, [before for before, _ in geometry.padding], counts, for_tiles, layout
-    )
+    tiles = _transformed_tiles(block, x, _corner(geometry), counts, for_tiles, layout)
     errors = _swapped(_transformed_tiles(block, g, (0, 0), counts, for_results, layout))
     products = _squares(contract(block, errors, tiles, interleaved=True), (g.shape[1], x.shape[1]))
     return _transform(block, products, for_kernels.T, order=(0, 1, 2, 3))
