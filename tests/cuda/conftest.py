@@ -1,4 +1,7 @@
-"""These tests run on the emulator, or with GRAPHCELL_TEST_GPU=1 on a real GPU."""
+"""These tests run on the emulator, or with GRAPHCELL_TEST_GPU=1 on a real GPU.
+
+With GRAPHCELL_TEST_PTX=1 the emulator interprets each kernel's PTX.
+"""
 
 import os
 import zlib
@@ -8,7 +11,8 @@ import pytest
 import graphcell as gc
 from graphcell.backend.cuda import codegen
 from graphcell.backend.cuda.device import device
-from tests.cuda import ptxas
+from graphcell.backend.cuda.emulator import driver
+from tests.cuda import ptx_interpreter, ptxas
 from tests.tensor.conftest import eager_mode, run  # noqa: F401
 
 ON_HARDWARE = os.environ.get("GRAPHCELL_TEST_GPU") == "1"
@@ -19,6 +23,8 @@ def gpu(monkeypatch, request):
     """GPU 0. The emulator runs the threads of half of the tests in reverse order."""
     monkeypatch.setenv("GRAPHCELL_CUDA_EMULATOR", "0" if ON_HARDWARE else "1")
     monkeypatch.setenv("GRAPHCELL_CUDA_EMULATOR_REVERSED", str(zlib.crc32(request.node.name.encode()) % 2))
+    if os.environ.get("GRAPHCELL_TEST_PTX") == "1":
+        monkeypatch.setattr(driver, "translate", ptx_interpreter.interpret)
     first = device(0)
     yield first
     with first:
@@ -47,7 +53,10 @@ def gpu_target(gpu):
 
 @pytest.fixture(autouse=True, scope="module")
 def every_kernel_assembles():
-    """Once a file's tests have run, ptxas assembles every kernel that they generated."""
+    """Once a file's tests have run, ptxas assembles every kernel that they generated.
+
+    It checks as much without optimising, in a sixth of the time. `test_kernels.py` has it optimise some.
+    """
     images, original = [], codegen.module_image
 
     def recording(codes):
@@ -59,4 +68,4 @@ def every_kernel_assembles():
         yield
     if images and not ON_HARDWARE:  # there the driver has assembled them
         for architecture in ptxas.ARCHITECTURES:
-            ptxas.assemble(images, architecture)
+            ptxas.assemble(images, architecture, optimises=False)

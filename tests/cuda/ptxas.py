@@ -24,7 +24,7 @@ def _program():
     return found
 
 
-def assemble(images, architecture):
+def assemble(images, architecture, optimises=True):
     """The bytes of registers that each kernel spills, by name."""
     spills = {}
     for start in range(0, len(images), _KERNELS_PER_RUN):
@@ -40,6 +40,7 @@ def assemble(images, architecture):
                 "--verbose",
                 "--warning-as-error",
                 f"--gpu-name={architecture}",
+                f"--opt-level={3 if optimises else 0}",
                 "kernels.ptx",
             ]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)

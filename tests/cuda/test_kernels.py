@@ -6,13 +6,16 @@ import itertools
 import numpy as np
 import pytest
 
-from graphcell.backend.cuda import adaptation, codegen
+from graphcell.backend.cuda import adaptation, codegen, executable
+from graphcell.backend.cuda.emulator import driver
 from graphcell.backend.cuda.executable import compile_for_gpu
 from graphcell.backend.lowering.graphs import lower
 from graphcell.backend.preparation import expand
+from graphcell.backend.recent import Recent
 from graphcell.backend.schedule import Launch, walk
 from graphcell.ir import dtypes
 from graphcell.ir.autodiff import pull_back
+from graphcell.ir.primitive import Primitive
 from graphcell.ir.primitives import composites as c
 from graphcell.ir.primitives import elementwise as e
 from graphcell.ir.primitives import views as v
@@ -21,7 +24,7 @@ from graphcell.ir.primitives.indexing import scatter, scatter_add
 from graphcell.ir.primitives.reductions import cumsum, reduce_sum
 from graphcell.ir.primitives.sources import iota
 from graphcell.ir.types import TensorType
-from tests.backend import oracle, test_contractions, test_random_graphs
+from tests.backend import oracle, test_contractions, test_elementwise, test_random_graphs
 from tests.backend.oracle import agree, graph_of, sample
 from tests.backend.test_contractions import (  # noqa: F401
     test_a_product_may_update_its_own_operand,
@@ -35,7 +38,7 @@ from tests.backend.test_elementwise import *  # noqa: F403
 from tests.backend.test_reductions import *  # noqa: F403
 from tests.backend.test_sorting import *  # noqa: F403
 from tests.backend.test_views import *  # noqa: F403
-from tests.cuda import ptxas
+from tests.cuda import ptx_interpreter, ptxas
 
 del test_a_loop_of_tiny_steps_is_one_kernel  # noqa: F821  # only on the CPU
 
@@ -43,10 +46,8 @@ del test_a_loop_of_tiny_steps_is_one_kernel  # noqa: F821  # only on the CPU
 @pytest.fixture(autouse=True)
 def compiled_for_the_gpu(monkeypatch, gpu):
     def compile_graph(graph, updates):
-        executable = compile_for_gpu(graph, updates, gpu)
-        return dataclasses.replace(
-            executable, run=lambda *arrays: tuple(x.data for x in executable.run(*arrays))
-        )
+        on_gpu = compile_for_gpu(graph, updates, gpu)
+        return dataclasses.replace(on_gpu, run=lambda *arrays: tuple(x.data for x in on_gpu.run(*arrays)))
 
     monkeypatch.setattr(oracle, "compile_graph", compile_graph)
 
@@ -124,10 +125,30 @@ def test_positions_may_pass_32_bits():
     assert found.tolist() == [5 + k * (2**34 - 1) for k in range(64)]
 
 
+def test_primitives_of_one_name_do_not_share_a_kernel():
+    for factor in (2, 3):
+        times = Primitive(
+            "times", lambda x: x, lambda x, k=factor: x * k, scalar=lambda m, x, k=factor: x * k
+        )
+        agree(times, sample((4,)))
+
+
+def test_the_ptx_computes_what_the_emulated_ir_does(emulator, gpu, monkeypatch):
+    """A sample. GRAPHCELL_TEST_PTX=1 runs every test in this way."""
+    monkeypatch.setattr(driver, "translate", ptx_interpreter.interpret)
+    monkeypatch.setattr(executable, "_compiled", Recent(0))
+    monkeypatch.setattr(gpu, "_modules", {})
+    for dtype in (dtypes.int8, dtypes.float16):
+        test_elementwise.test_exact_operations_match_numpy_at_the_corners(dtype)
+    test_many_colliding_updates_add_up_and_the_last_one_wins(dtypes.float32)
+    agree(lambda a, b: c.softmax(e.sin(product(a, b) * 0.1), axes=(1,)), sample((5, 20)), sample((20, 300)))
+    assert gpu._modules
+
+
 def kernels_of(function, *shapes, dtype=np.float32):
     """The code for a problem of a real size, which is never run."""
     graph = expand(graph_of(function, *[np.broadcast_to(dtype(0), shape) for shape in shapes]))
-    schedule = adaptation.adapt(lower(graph, {}, 8), list(graph.walk()), lambda gemm: False)
+    schedule = adaptation.adapt(lower(graph, {}, 8, on_gpu=True), list(graph.walk()), lambda gemm: False)
     launches = [step for step in walk(schedule.steps) if isinstance(step, Launch)]
     return [codegen.emit_kernel(f"kernel_{next(NUMBERS)}", step.kernel) for step in launches]
 

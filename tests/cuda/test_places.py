@@ -75,6 +75,16 @@ def test_the_source_may_change_once_a_call_has_returned(run, place):
     assert y.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize(
+    "use", [lambda p, x: x.assign_value(p), lambda p, x: p * 1, lambda p, x: p.reshape(2)]
+)
+def test_pinned_memory_may_change_once_an_operator_has_returned(run, gpu_target, use):
+    pinned, x = gc.to_tensor([[1.0, 2.0]], place=gc.CUDAPinnedPlace()), Tensor([[0.0, 0.0]]).to("gpu")
+    contents, y = pinned.asnumpy(), run(lambda pinned, x: use(pinned, x) + 0, pinned, x)
+    contents[:] = 9
+    assert y.asnumpy().ravel().tolist() == [1, 2]
+
+
 def test_gradients_go_back_to_where_their_tensor_is(run):
     def loss(a, b):
         return (a.to("gpu") * b).to("cpu").sum()

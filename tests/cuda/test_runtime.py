@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -54,6 +55,55 @@ def test_cached_memory_is_given_back_before_max_device_memory_is_passed(gpu):
             Tensor(np.ones(6 << 20, np.int8)).to("gpu")
     finally:
         gc.set_context(max_device_memory="1024GB")
+
+
+def test_cached_memory_is_given_back_to_make_room_for_code(emulator, gpu):
+    x = gc.to_tensor(np.ones((7, 1, 13), np.float32), place="gpu")
+    with gpu:
+        gpu.memory.take(1 << 20)
+    memory = emulator.memories[0]
+    taken, memory.free_bytes = memory.free_bytes, 0
+    try:
+        assert (x * x).asnumpy().all()
+    finally:
+        memory.free_bytes += taken
+
+
+def test_ctrl_c_leaves_no_update_half_applied(gpu, gpu_target, monkeypatch):
+    weights, launch, presses = (
+        [gc.Parameter(Tensor(np.zeros(n, np.float32))) for n in (2, 3)],
+        gpu.cuda.cuLaunchKernel,
+        [1],
+    )
+
+    def interrupted(*arguments):
+        launch(*arguments)
+        if presses and presses.pop():
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(gpu.cuda, "cuLaunchKernel", interrupted)
+    monkeypatch.setattr(executable, "_compiled", Recent(0))
+    with pytest.raises(KeyboardInterrupt):
+        gc.jit(lambda: [ops.assign_add(w, 1.0) for w in weights] and None, strict=True)()
+    assert [w.tolist() for w in weights] == [[1, 1], [1, 1, 1]]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_told_why_it_has_no_gpu():
+    x, (reading, writing) = gc.to_tensor([1.0], place="gpu"), os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            for use in (x.asnumpy, lambda: x + 1, lambda: Tensor(1).to("gpu")):
+                with pytest.raises(RuntimeError, match="before this process was forked.*spawn"):
+                    use()
+            os.write(writing, b"refused")
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        assert pipe.read() == "refused"
+    os.waitpid(child, 0)
+    assert (x + 1).tolist() == [2]
 
 
 def test_eager_operators_compile_once_whatever_the_numbers(gpu_target, monkeypatch):

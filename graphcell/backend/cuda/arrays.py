@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +16,8 @@ from graphcell.ir.origin import calling_line
 from graphcell.ir.places import Place, resolved
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import Array, DeviceArray, NDArray
+
+_pinned_is_left_alone = ContextVar("pinned_is_left_alone", default=False)
 
 
 def device_for(place: Place) -> Device:
@@ -122,10 +127,11 @@ def placed(storage: Storage, type: TensorType) -> Array:
 
 
 def copied(x: Array, type: TensorType) -> Array:
-    """The bytes of `x` as a new value of `type`. A copy from or to pinned memory may still be under way."""
+    """The bytes of `x` as a new value of `type`. A copy to pinned memory may still be under way."""
     place, storage = resolved(type.place), storage_of(x)
     if place.kind == "gpu":
-        return DeviceArray(copied_to(device_for(place), x, x.type.place.kind == "gpu_pinned"), type)
+        may_wait = x.type.place.kind == "gpu_pinned" and _pinned_is_left_alone.get()
+        return DeviceArray(copied_to(device_for(place), x, may_wait), type)
     if storage is not None:
         return placed(storage.copy() if type.place.kind == "cpu" else storage, type)
     array = x.data.reshape(type.shape)
@@ -137,3 +143,13 @@ def wait_for(place: Place) -> None:
     if place.kind == "gpu":
         with device_for(place) as gpu:
             gpu.synchronize()
+
+
+@contextmanager
+def pinned_left_alone() -> Iterator[None]:
+    """A promise that pinned memory which is sent to a GPU meanwhile will not change before it has arrived."""
+    token = _pinned_is_left_alone.set(True)
+    try:
+        yield
+    finally:
+        _pinned_is_left_alone.reset(token)

@@ -15,7 +15,7 @@ from graphcell.backend.cuda.row_kernels import emit_rows
 from graphcell.backend.cuda.threads import GpuKernel
 from graphcell.backend.locking import compiler_lock
 from graphcell.backend.loops.kernels import Contraction, Kernel, Loops, Scatter
-from graphcell.backend.loops.listing import kind_of, listing
+from graphcell.backend.loops.listing import cache_key, kind_of
 
 # The driver compiles PTX for any later architecture, and these kernels need nothing newer.
 OLDEST_CAPABILITY = (7, 0)
@@ -50,7 +50,7 @@ def emit_kernel(name: str, kernel: Kernel) -> GpuKernel:
 
 
 def compile_kernels(kernels: Sequence[Kernel]) -> list[CompiledKernel]:
-    names = [f"{kind_of(k)}_{hashlib.sha256(listing(k).encode()).hexdigest()[:24]}" for k in kernels]
+    names = [f"{kind_of(k)}_{hashlib.sha256(cache_key(k).encode()).hexdigest()[:24]}" for k in kernels]
     with compiler_lock:
         missing = {name: kernel for name, kernel in zip(names, kernels) if name not in _compiled}
         codes = {name: emit_kernel(name, kernel) for name, kernel in missing.items()}
@@ -70,6 +70,18 @@ def _machine() -> Any:
     return binding.Target.from_triple(_TRIPLE).create_target_machine(architecture, "+ptx70", opt=2)
 
 
+@functools.cache
+def _passes() -> Any:
+    """One for the process, because llvmlite never frees it. These passes save a kernel some registers."""
+    from llvmlite import binding
+
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
 def module_image(codes: Sequence[GpuKernel]) -> bytes:
     """PTX, followed by the LLVM IR that it came from as comments."""
     from llvmlite import binding
@@ -81,12 +93,8 @@ def module_image(codes: Sequence[GpuKernel]) -> bytes:
         layout = f'target datalayout = "{machine.target_data}"\ntarget triple = "{_TRIPLE}"\n'
         with binding.parse_assembly(layout + source, context) as module:
             module.verify()
-            passes = binding.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(
-                module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
-            )
+            # A builder keeps pointers into the run that it served, so it cannot serve another.
+            with binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2)) as builder:
+                _passes().run(module, builder)
             ptx = machine.emit_assembly(module)
     return (ptx + "".join(f"{IR_PREFIX}{line}\n" for line in source.splitlines())).encode()

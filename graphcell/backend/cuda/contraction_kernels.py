@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphcell.backend.cpu.loop_kernels import run_stores
 from graphcell.backend.cuda.threads import VECTOR, GpuKernel, is_closer_along, lanes_along
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, power_of_two_above
 from graphcell.backend.llvm.functions import Variable
 from graphcell.backend.llvm.numbers import register_type
+from graphcell.backend.llvm.stores import run_stores
 from graphcell.backend.llvm.values import Value, multiply_add, where
 from graphcell.backend.loops.expressions import Expr, loads
 from graphcell.backend.loops.indices import ZERO, Axis, Index
@@ -75,9 +75,8 @@ class _Operand:
 
         def position(start: Index, axis: Axis, is_fetched: bool) -> Index:
             lanes = self.lanes if is_fetched else SCALAR
-            return (
-                code.clamped(start // lanes.width, axis.extent // lanes.width) * lanes.width + lanes.position
-            )
+            vector = code.clamped(start // lanes.width, axis.extent // lanes.width)
+            return vector * lanes.width + lanes.position
 
         values = []
         for k, i in self.places(thread):
@@ -146,9 +145,8 @@ def emit_contraction(code: GpuKernel, kernel: Contraction) -> None:
     for number, sums in _one_by_one(code, totals):
         row = number // right.runs
         i = down * left.tile + left.start_of(row // left.run, y) + row % left.run
-        _epilogue(
-            code, kernel, (batch, i, across * right.tile + right.start_of(number % right.runs, x)), sums
-        )
+        j = across * right.tile + right.start_of(number % right.runs, x)
+        _epilogue(code, kernel, (batch, i, j), sums)
 
 
 def _one_by_one(code: GpuKernel, variables: list[Variable]) -> Iterator[tuple[Index, Value]]:

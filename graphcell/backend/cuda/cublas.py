@@ -62,9 +62,9 @@ def describe(kernel: Contraction, is_half: bool) -> Gemm | None:
     if kernel.product.dtype not in _DATA_TYPES or not isinstance(kernel.right, Load) or max(extents) >= 2**31:
         return None
     left, right = _matrix(kernel.left, batch, row, depth), _matrix(kernel.right, batch, depth, column)
-    return (
-        None if left is None or right is None else Gemm(kernel.product.dtype, is_half, extents, left, right)
-    )
+    if left is None or right is None:
+        return None
+    return Gemm(kernel.product.dtype, is_half, extents, left, right)
 
 
 def _matrix(load: Load, batch: Axis, rows: Axis, columns: Axis) -> Matrix | None:
@@ -111,11 +111,11 @@ def load_library() -> Any:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-    except (ImportError, RuntimeError, OSError):
+        for name, parameters in _SIGNATURES.items():
+            library_function = getattr(library, name)
+            library_function.argtypes, library_function.restype = parameters, _INT
+    except (ImportError, RuntimeError, OSError, AttributeError):
         return None
-    for name, parameters in _SIGNATURES.items():
-        library_function = getattr(library, name)
-        library_function.argtypes, library_function.restype = parameters, _INT
     return library
 
 

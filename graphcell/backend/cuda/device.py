@@ -6,6 +6,7 @@ With a single stream, device memory can be handed out again as soon as the host 
 from __future__ import annotations
 
 import functools
+import math
 import threading
 from typing import Any
 
@@ -66,11 +67,9 @@ class Device:
         self.cuda.cuCtxPopCurrent()
 
     def _allocate(self, nbytes: int) -> Any:
-        if (
-            self.memory.reserved_bytes + nbytes
-            > float(_settings.max_device_memory.removesuffix("GB")) * 2**30
-        ):
-            raise CudaError("that is more than max_device_memory", OUT_OF_MEMORY)
+        allowed = float(_settings.max_device_memory.removesuffix("GB")) * 2**30
+        if self.memory.reserved_bytes + nbytes > min(allowed, self.total_bytes):
+            raise CudaError("that is more than the GPU may hold", OUT_OF_MEMORY)
         return self.cuda.cuMemAlloc(nbytes)
 
     def attribute(self, name: str) -> int:
@@ -78,9 +77,12 @@ class Device:
         return self.cuda.cuDeviceGetAttribute(which, self._handle)
 
     def function(self, kernel: CompiledKernel) -> Any:
-        if kernel.image not in self._modules:
-            self._modules[kernel.image] = self.cuda.cuModuleLoadData(kernel.image + b"\0")
-        return self.cuda.cuModuleGetFunction(self._modules[kernel.image], kernel.name.encode())
+        def load() -> Any:
+            if kernel.image not in self._modules:
+                self._modules[kernel.image] = self.cuda.cuModuleLoadData(kernel.image + b"\0")
+            return self.cuda.cuModuleGetFunction(self._modules[kernel.image], kernel.name.encode())
+
+        return self.memory.with_room(load, "a kernel's code does not fit")
 
     # ---------------------------------------------------------------- waiting
 
@@ -107,7 +109,7 @@ class Device:
     # ---------------------------------------------------------------- copies
 
     def pinned_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray:
-        nbytes = int(np.prod(shape)) * dtype.itemsize
+        nbytes = math.prod(shape) * dtype.itemsize
         return np.asarray(_Exported(self.pinned.take(nbytes))).view(dtype).reshape(shape)
 
     def upload(self, address: int, array: NDArray, may_wait: bool = False) -> None:
@@ -180,5 +182,6 @@ def _open(cuda: Driver, index: int) -> Device:
 
 def device(index: int) -> Device:
     """Raises `CudaError` with the reason if that GPU cannot be used."""
+    cuda = driver()  # first, because a forked child may have inherited the lock held
     with _opening:
-        return _open(driver(), index)
+        return _open(cuda, index)

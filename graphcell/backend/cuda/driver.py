@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
+import threading
 from typing import Any
 
 OUT_OF_MEMORY, NO_DEVICE = 2, 100
+_FORKED = (
+    "CUDA was started before this process was forked, and does not work in the child (start it with "
+    "multiprocessing's 'spawn' method instead)"
+)
+
+# Two threads must not make a `Driver` each, or they would queue work for one GPU on two streams.
+_loading = threading.Lock()
 
 
 class CudaError(RuntimeError):
@@ -22,6 +30,7 @@ class Driver:
 
     def __init__(self, api: Any, is_emulated: bool = False) -> None:
         self.api, self.is_emulated = api, is_emulated
+        self.process = os.getpid()
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(self.api, name)
@@ -36,6 +45,8 @@ class Driver:
         return checked
 
     def _failure(self, name: str, code: Any) -> CudaError:
+        if os.getpid() != self.process:
+            return CudaError(_FORKED, int(code))
         replies = self.api.cuGetErrorName(code), self.api.cuGetErrorString(code)
         words = ": ".join(text.decode() for failed, text in replies if not failed)
         return CudaError(f"{name} failed with {words or f'code {int(code)}'}", int(code))
@@ -43,9 +54,12 @@ class Driver:
 
 def driver() -> Driver:
     """Raises `CudaError` with the reason if no GPU can be used."""
-    found = _load(os.environ.get("GRAPHCELL_CUDA_EMULATOR") == "1")
+    with _loading:
+        found = _load(os.environ.get("GRAPHCELL_CUDA_EMULATOR") == "1")
     if isinstance(found, str):
         raise CudaError(found)
+    if os.getpid() != found.process:
+        raise CudaError(_FORKED)
     return found
 
 

@@ -50,9 +50,8 @@ def evaluate(primitive: Primitive, operands: Sequence[Value], params: Params) ->
         return EAGER.apply(primitive, values, params)
     if primitive is sources.full:  # the number is data, or each new one would need its own kernel
         (type,) = types
-        number = Array(
-            np.full((1,) * type.ndim, params["value"], type.dtype.numpy), type.with_shape((1,) * type.ndim)
-        )
+        ones = (1,) * type.ndim
+        number = Array(np.full(ones, params["value"], type.dtype.numpy), type.with_shape(ones))
         return [number] if type.size == 1 else evaluate(views.broadcast, [number], {"shape": type.shape})
     try:
         return _one_node(primitive, [x.type for x in values], params, place)(*values)

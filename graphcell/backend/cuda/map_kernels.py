@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from graphcell.backend.cpu.loop_kernels import run_stores
 from graphcell.backend.cuda.threads import WARP, GpuKernel, lanes_along
 from graphcell.backend.llvm import numbers
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point, combine
+from graphcell.backend.llvm.stores import run_stores
 from graphcell.backend.loops.indices import Axis, Index, flatten, split_extents, unflatten
 from graphcell.backend.loops.kernels import Kernel, Scatter
 from graphcell.integers import ceil_div, round_up
@@ -87,9 +87,8 @@ def _combine_atomically(point: Point, kernel: Scatter) -> None:
     store, function = kernel.store, point.body.function
     assert store.reducer is not None
     parts = numbers.parts(point.evaluate(store.value))
-    operation = (
-        "max" if store.reducer.name == "maximum" else "fadd" if store.buffer.dtype.is_inexact else "add"
-    )
+    addition = "fadd" if store.buffer.dtype.is_inexact else "add"
+    operation = "max" if store.reducer.name == "maximum" else addition
     for k, part in enumerate(parts):
         index = store.index.substitute(point.bindings) * len(parts) + k
         address = point.address(point.body.pointers[store.buffer], index).address

@@ -5,11 +5,13 @@ from __future__ import annotations
 import gc
 from collections import defaultdict
 from collections.abc import Callable
+from typing import TypeVar
 
 from graphcell.backend.cuda.driver import OUT_OF_MEMORY, CudaError
 from graphcell.integers import ceil_div
 
 _SMALLEST = 512
+T = TypeVar("T")
 
 
 class Block:
@@ -46,26 +48,27 @@ class Pool:
         return Block(spare.pop() if spare else self._new(size), nbytes, spare)
 
     def _new(self, size: int) -> int:
-        address = self._try(size)
-        if address is None:
-            gc.collect()
-            self.release_spare()
-            address = self._try(size)
-        if address is None:
-            raise MemoryError(
-                f"{self._name} is out of memory: {size / 2**20:,.1f} MiB more are needed, and graphcell "
-                f"is using {self.reserved_bytes / 2**20:,.1f} MiB of it. Try a smaller batch or model."
-            )
+        address = int(
+            self.with_room(lambda: self._allocate(size), f"{size / 2**20:,.1f} MiB more are needed")
+        )
         self.reserved_bytes += size
         return address
 
-    def _try(self, size: int) -> int | None:
-        try:
-            return int(self._allocate(size)) if size < 2**63 else None
-        except CudaError as error:
-            if error.code != OUT_OF_MEMORY:
-                raise
-            return None
+    def with_room(self, attempt: Callable[[], T], need: str) -> T:
+        """The result of a driver call that takes memory. If there is none, the cache is given back first."""
+        for is_last in (False, True):
+            try:
+                return attempt()
+            except CudaError as error:
+                if error.code != OUT_OF_MEMORY:
+                    raise
+            if not is_last:
+                gc.collect()
+                self.release_spare()
+        raise MemoryError(
+            f"{self._name} is out of memory: {need}, and graphcell is using "
+            f"{self.reserved_bytes / 2**20:,.1f} MiB of it. Try a smaller batch or model."
+        )
 
     def release_spare(self) -> None:
         self._wait()

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +19,7 @@ from graphcell.backend.cuda.device import Device
 from graphcell.backend.cuda.memory import Block
 from graphcell.backend.loops.expressions import Buffer, Load
 from graphcell.backend.schedule import (
+    MAY_FAIL,
     Branch,
     Check,
     Copy,
@@ -72,7 +76,10 @@ class Program:
         # cuLaunchKernel takes the addresses of a kernel's arguments. Those never change, only what is there.
         self._arguments = np.zeros(len(self._slots), np.uint64)
         self._tables: list[NDArray] = []
-        self._actions = self._assemble(schedule.steps)
+        # Inputs are overwritten only after the last step that may fail.
+        risks = [k + 1 for k, step in enumerate(schedule.steps) if _may_fail(step)]
+        cut = max(risks, default=0) if self._updated else len(schedule.steps)
+        self._actions, self._last_actions = map(self._assemble, (schedule.steps[:cut], schedule.steps[cut:]))
 
     def run(self, inputs: Sequence[Storage]) -> tuple[list[Storage], list[tuple[int, list[NDArray]]]]:
         """The outputs, and the bytes of what each log saw. Raises `Stopped` before any input has changed."""
@@ -84,6 +91,9 @@ class Program:
         self._arguments[:] = addresses
         call = _Call(addresses)
         _perform(self._actions, call)
+        if self._last_actions:
+            with _interrupts_postponed():  # or half of an optimizer's update could be applied
+                _perform(self._last_actions, call)
         self._settle_checks(call)
         if call.logs:
             device.synchronize()
@@ -214,3 +224,24 @@ class Program:
 def _perform(actions: Sequence[Action], call: _Call) -> None:
     for action in actions:
         action(call)
+
+
+def _may_fail(step: Step) -> bool:
+    return any(isinstance(part, MAY_FAIL) for part in walk([step]))
+
+
+@contextmanager
+def _interrupts_postponed() -> Iterator[None]:
+    """Ctrl-C takes effect when the block ends."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    arrived = []
+    signal.signal(signal.SIGINT, lambda *arguments: arrived.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from graphcell.backend.cuda.threads import WARP, GpuKernel, is_closer_along, lanes_along
 from graphcell.backend.llvm import numbers, scalar_math
 from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point, combine, combine_lanes, power_of_two_above
-from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.numbers import Number
 from graphcell.backend.llvm.pointers import Pointer
+from graphcell.backend.llvm.stores import Total
 from graphcell.backend.llvm.types import BOOL, U8, Type
 from graphcell.backend.llvm.values import Value
 from graphcell.backend.loops.expressions import Buffer, Load, loads
 from graphcell.backend.loops.indices import ZERO, Index
-from graphcell.backend.loops.kernels import Loops, Stage, Store, identity
+from graphcell.backend.loops.kernels import Loops, Stage, Store
 from graphcell.integers import ceil_div
 
 _THREADS, _LARGEST_GROUP = 128, 256
@@ -72,25 +72,9 @@ def too_long_for_registers(kernel: Loops) -> set[Buffer]:
     return rows if rows and _choose_layout(kernel).steps > _HELD_STEPS else set()
 
 
-class _Total:
-    """A running result of a store's reducer."""
-
-    def __init__(self, function: Function, store: Store, width: int) -> None:
-        assert store.reducer is not None
-        self.reducer, dtype = store.reducer, store.buffer.dtype
-        self.start = numbers.constant(function, dtype, identity(self.reducer, dtype))
-        self._variables = [function.variable(part.splat(width)) for part in numbers.parts(self.start)]
-
-    @property
-    def value(self) -> Number:
-        return numbers.from_parts([variable.value for variable in self._variables])
-
-    def masked(self, term: Number, valid: Value | None) -> Number:
-        return term if valid is None else scalar_math.where(valid, term, self.start)
-
-    def add(self, term: Number) -> None:
-        for variable, part in zip(self._variables, numbers.parts(combine(self.reducer, self.value, term))):
-            variable.value = part
+def _term(total: Total, value: Number, valid: Value | None) -> Number:
+    """`value` where it is `valid`, and elsewhere what leaves the total as it is."""
+    return value if valid is None else scalar_math.where(valid, value, total.start)
 
 
 def emit_rows(code: GpuKernel, kernel: Loops) -> None:
@@ -123,9 +107,8 @@ class _Emitter:
                 if store in results:
                     once.held[store.buffer] = results[store]
         stored = [store for store in results if store.buffer not in kernel.private]
-        if self.layout.group > 1 and any(
-            kernel.may_overwrite(b, s.buffer) for s in stored for b in kernel.reads
-        ):
+        in_place = any(kernel.may_overwrite(read, store.buffer) for store in stored for read in kernel.reads)
+        if self.layout.group > 1 and in_place:
             code.barrier()  # the whole group has read what its first thread may now overwrite
         with code.only_if(code.below((self.row, kernel.outer.extent), (self.member, 1))):
             for store in stored:
@@ -140,7 +123,7 @@ class _Emitter:
     def sweep(self, stage: Stage) -> dict[Store, Number]:
         code, kernel, lanes = self.code, self.kernel, self.layout.lanes
         vectors = kernel.inner.extent // lanes.width
-        totals = {store: _Total(code.function, store, lanes.width) for store in stage.stores if store.reducer}
+        totals = {store: Total(code.function, store, lanes.width) for store in stage.stores if store.reducer}
         for step, held in self.steps():
             vector = step * self.layout.group + self.member
             position = code.clamped(vector, vectors) * lanes.width + lanes.position
@@ -155,7 +138,7 @@ class _Emitter:
         return {store: self.across_group(total) for store, total in totals.items() if not store.running}
 
     def evaluate(
-        self, stage: Stage, point: Point, totals: dict[Store, _Total], valid: Value | None
+        self, stage: Stage, point: Point, totals: dict[Store, Total], valid: Value | None
     ) -> dict[Store, Number]:
         """Adds to the totals, and gives the values that this point has to store."""
         values = {}
@@ -164,14 +147,14 @@ class _Emitter:
             if store.reducer is None:
                 values[store] = point.held[store.buffer] = value
             elif store.running:
-                values[store] = self.scan(totals[store], totals[store].masked(value, valid))
+                values[store] = self.scan(totals[store], _term(totals[store], value, valid))
             else:
-                totals[store].add(totals[store].masked(value, valid))
+                totals[store].add(_term(totals[store], value, valid))
         return values
 
     # ---------------------------------------------------------------- among the threads of a group
 
-    def across_group(self, total: _Total) -> Number:
+    def across_group(self, total: Total) -> Number:
         """Every thread of the group gets the result."""
         code, layout, reducer = self.code, self.layout, total.reducer
         value, thread = combine_lanes(reducer, total.value), code.value(self.thread)
@@ -187,22 +170,21 @@ class _Emitter:
             value = combine(reducer, value, other)
         return value
 
-    def scan(self, total: _Total, value: Number) -> Number:
+    def scan(self, total: Total, value: Number) -> Number:
         """`total` combined with the values up to this thread's. Then `total` takes in the whole group's."""
         code, group, reducer = self.code, self.layout.group, total.reducer
         thread, member, in_warp = code.value(self.thread), code.value(self.member), min(group, WARP)
         for distance in (1 << power for power in range(in_warp.bit_length() - 1)):
             earlier = code.shuffle(value, thread - distance)
-            value = combine(reducer, total.masked(earlier, (member & (in_warp - 1)) >= distance), value)
+            value = combine(reducer, _term(total, earlier, (member & (in_warp - 1)) >= distance), value)
         before = total.value
         if group <= WARP:
             total.add(code.shuffle(value, thread | (group - 1)) if group > 1 else value)
             return combine(reducer, before, value)
         ends = range(WARP - 1, group, WARP)
-        for end, part in zip(
-            ends, self.exchange(value, [self.thread // group * group + end for end in ends])
-        ):
-            before = combine(reducer, before, total.masked(part, member > end))
+        of_warps = self.exchange(value, [self.thread // group * group + end for end in ends])
+        for end, part in zip(ends, of_warps):
+            before = combine(reducer, before, _term(total, part, member > end))
             total.add(part)
         return combine(reducer, before, value)
 

@@ -52,9 +52,8 @@ class GpuKernel(KernelBody):
         if self.blocks > MOST_BLOCKS:
             raise MemoryError(f"a kernel needs {self.blocks} blocks, and a GPU starts at most {MOST_BLOCKS}")
         block = self.counter(self.function.call(BLOCK_ID, result=I32), self.blocks)
-        return unflatten(block, tuple(extents)), self.counter(
-            self.function.call(THREAD_ID, result=I32), threads
-        )
+        thread = self.counter(self.function.call(THREAD_ID, result=I32), threads)
+        return unflatten(block, tuple(extents)), thread
 
     def shared(self, element: Type, count: int) -> Pointer:
         name = f"@{self.function.name}_shared{len(self._shared)}"
@@ -128,8 +127,7 @@ class _AlignedPointer(Pointer):
 class _GpuPoint(Point):
     def _terms(self, index: Index, type: Type) -> tuple[Value | None, Value | None]:
         """A GPU's registers have 32 bits, so wider arithmetic is used only where an index needs it."""
-        span = sum(abs(factor) * max(map(abs, atom.bounds)) for atom, factor in index.terms.items())
-        narrow = I32 if span < 2**31 else I64
+        narrow = I32 if index.span() < 2**31 else I64
         sums: list[Value | None] = [None, None]
         terms = [(self._atom(atom), factor) for atom, factor in index.terms.items()]
         for value, factor in sorted(terms, key=lambda term: term[0].depth):
@@ -164,18 +162,17 @@ def lanes_along(
         return index.substitute(binding).stride(lanes.axis) == 0
 
     def fits(access: Load | Store) -> bool:
-        if not all(
-            is_uniform(index) for expr in walk(lookups_in(access.index)) for index in indices_of(expr)
-        ):
+        looked_up = [index for expr in walk(lookups_in(access.index)) for index in indices_of(expr)]
+        if not all(map(is_uniform, looked_up)):
             return False
         is_whole = _is_whole_vector(access.index.substitute(binding), lanes)
         return is_uniform(access.index) or (is_whole and access.buffer.dtype.kind != "complex")
 
     exprs = walk(roots)
+    if any(isinstance(expr, Guard) for expr in exprs):
+        return SCALAR
     accesses: list[Load | Store] = [*[expr for expr in exprs if isinstance(expr, Load)], *stores]
-    return (
-        lanes if not any(isinstance(expr, Guard) for expr in exprs) and all(map(fits, accesses)) else SCALAR
-    )
+    return lanes if all(map(fits, accesses)) else SCALAR
 
 
 def is_closer_along(axis: Axis, other: Axis, accesses: Iterable[Load | Store]) -> bool:

@@ -13,11 +13,8 @@ from graphcell.ir.values import NDArray
 
 _SUCCESS, _INVALID_VALUE, _NOT_SUPPORTED = 0, 7, 15
 _TF32 = 77
-_TYPES = {
-    (0, 68): ctypes.c_float,
-    (0, _TF32): ctypes.c_float,
-    (1, 70): ctypes.c_double,
-}  # by data and compute
+# By the type of the data and that of the arithmetic.
+_TYPES = {(0, 68): ctypes.c_float, (0, _TF32): ctypes.c_float, (1, 70): ctypes.c_double}
 
 
 class EmulatedCublas:
@@ -41,11 +38,8 @@ class EmulatedCublas:
         number = _TYPES.get((a[1], compute))
         if number is None or not a[1] == b[1] == c[1]:
             return _NOT_SUPPORTED
-        scale, kept, size = (
-            number.from_address(alpha).value,
-            number.from_address(beta).value,
-            ctypes.sizeof(number),
-        )
+        scale, kept = number.from_address(alpha).value, number.from_address(beta).value
+        size = ctypes.sizeof(number)
 
         def matrices(layout: tuple[int, ...], rows: int, columns: int, flipped: int) -> NDArray:
             address, _, leading, stride = layout
@@ -66,11 +60,8 @@ class EmulatedCublas:
                 result[...] = scale * (rounded(left) @ rounded(right)) + (kept * result if kept else 0)
 
         try:
-            left, right, result = (
-                matrices(a, m, k, flip_a),
-                matrices(b, k, n, flip_b),
-                matrices(c, m, n, False),
-            )
+            left, right = matrices(a, m, k, flip_a), matrices(b, k, n, flip_b)
+            result = matrices(c, m, n, False)
             self._queue(self._streams[handle - 1], multiply)
         except (Refusal, ValueError):
             return _INVALID_VALUE

@@ -25,6 +25,7 @@ from graphcell.ir.values import NDArray
 
 _DEVICES, _CAPACITY = 2, 2 << 30
 _DEEPEST_QUEUE = 1 << 14
+_MOST_PARAMETERS = 512  # addresses in 4 KiB
 _INVALID = Result.CUDA_ERROR_INVALID_VALUE
 
 
@@ -77,8 +78,8 @@ def _call(method: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     def replying(self: EmulatedDriver, *arguments: Any) -> tuple[Any, ...]:
         with self.lock:
             try:
-                if not self.is_started:
-                    raise Refusal(Result.CUDA_ERROR_NOT_INITIALIZED, "cuInit has not been called")
+                if self.process != os.getpid():
+                    raise Refusal(Result.CUDA_ERROR_NOT_INITIALIZED, "this process has not called cuInit")
                 result = method(self, *arguments)
             except Refusal as refusal:
                 self.reasons[refusal.code] = refusal.reason
@@ -96,7 +97,8 @@ class EmulatedDriver:
     CUdevice_attribute = _Attribute
 
     def __init__(self) -> None:
-        self.lock, self.is_started = threading.RLock(), False
+        self.lock = threading.RLock()
+        self.process: int | None = None  # the one that started it
         self.reasons: dict[int, str] = {}
         self.memories = [Memory(_CAPACITY, first_address=(index + 1) << 56) for index in range(_DEVICES)]
         self.cublas = EmulatedCublas(
@@ -110,7 +112,7 @@ class EmulatedDriver:
     # ---------------------------------------------------------------- devices and handles
 
     def cuInit(self, flags: int) -> tuple[Result]:
-        self.is_started = True
+        self.process = self.process or os.getpid()
         return (Result.CUDA_SUCCESS,)
 
     def cuGetErrorName(self, code: int) -> tuple[Result, bytes]:
@@ -253,7 +255,12 @@ class EmulatedDriver:
 
     @_call
     def cuModuleLoadData(self, image: bytes) -> int:
-        return self._handle(translate(image))
+        if self.memory.free_bytes < len(image):
+            raise Refusal(Result.CUDA_ERROR_OUT_OF_MEMORY, "out of memory")
+        kernels = translate(image)
+        if any(len(kernel.signature.parameters) > _MOST_PARAMETERS for kernel in kernels.values()):
+            raise Refusal(_INVALID, "a kernel has too many parameters")
+        return self._handle(kernels)
 
     @_call
     def cuModuleGetFunction(self, module: int, name: bytes) -> int:
@@ -265,12 +272,13 @@ class EmulatedDriver:
     @_call
     def cuLaunchKernel(self, function: int, *settings: int) -> None:
         blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, table, extra = settings
-        kernel, memory = self.find(function, HostKernel), self.memory
+        code, memory = self.find(function, HostKernel), self.memory
+        kernel = code.signature
         if (grid_y, grid_z, block_y, block_z, extra) != (1, 1, 1, 1, 0):
             raise Refusal(_INVALID, "the emulator runs only grids and blocks of one dimension")
         if not (0 < blocks <= MOST_BLOCKS and 0 < threads <= min(MOST_THREADS, kernel.most_threads)):
             raise Refusal(_INVALID, f"{kernel.name} cannot run {blocks} blocks of {threads} threads")
-        if kernel.shared_bytes + shared_bytes > MOST_SHARED_BYTES:
+        if sum(kernel.shared.values()) + shared_bytes > MOST_SHARED_BYTES:
             raise Refusal(
                 Result.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, f"{kernel.name} has too much shared memory"
             )
@@ -284,7 +292,7 @@ class EmulatedDriver:
                 addresses.append(memory.view(address, nbytes, illegal).ctypes.data)
                 if address % alignment:
                     raise Refusal(illegal, f"{kernel.name} needs addresses that are multiples of {alignment}")
-            if problem := kernel.run(blocks, threads, addresses, reverse):
+            if problem := code.run(blocks, threads, addresses, reverse):
                 raise Refusal(illegal, problem)
 
         self.find(stream, Stream).add(run)

@@ -39,14 +39,14 @@ class Memory:
     """With a `first_address` it is a device's. Without one it is pinned, and has the host's addresses."""
 
     def __init__(self, capacity: int, first_address: int | None = None) -> None:
-        self.capacity, self._used, self._next = capacity, 0, first_address
+        self.capacity, self.free_bytes, self._next = capacity, capacity, first_address
         self._starts: list[int] = []
         self._allocations: dict[int, NDArray] = {}
 
     def allocate(self, nbytes: int) -> int:
         if nbytes == 0:
             raise Refusal(Result.CUDA_ERROR_INVALID_VALUE, "an allocation cannot be empty")
-        if self._used + nbytes > self.capacity:
+        if nbytes > self.free_bytes:
             raise Refusal(Result.CUDA_ERROR_OUT_OF_MEMORY, "out of memory")
         padded = np.full(nbytes + ALIGNMENT, _POISON, np.uint8)
         contents = padded[-padded.ctypes.data % ALIGNMENT :][:nbytes]
@@ -55,13 +55,15 @@ class Memory:
             address, self._next = self._next, self._next + (nbytes // ALIGNMENT + 2) * ALIGNMENT
         bisect.insort(self._starts, address)
         self._allocations[address] = contents
-        self._used += nbytes
+        self.free_bytes -= nbytes
         return address
 
     def free(self, address: int) -> None:
         if address not in self._allocations:
             raise Refusal(Result.CUDA_ERROR_INVALID_VALUE, f"{address:#x} was not allocated")
-        self._used -= self._allocations.pop(address).size
+        contents = self._allocations.pop(address)
+        contents[...] = _POISON  # for a queued copy that still reads it
+        self.free_bytes += contents.size
         self._starts.remove(address)
 
     def find(self, address: int, nbytes: int) -> NDArray | None:

@@ -27,7 +27,7 @@ _KERNEL = re.compile(
     r'define ptx_kernel void @(\w+)\((.*)\) "nvvm.maxntid"="(\d+)" \{\n((?s:.*?))\nret void\n\}'
 )
 _SHARED = re.compile(r"(@\w+) = internal addrspace\(3\) global \[(\d+) x i8\]")
-_PARAMETER = re.compile(r"align (\d+) dereferenceable\((\d+)\) (%\w+)")
+_PARAMETER = re.compile(r"align (\d+) dereferenceable\((\d+)\)")
 _DERIVED = re.compile(r"(%\w+) = getelementptr .*?, ptr addrspace\(\d\) ([%@]\w+)")
 _ADDRESS = re.compile(r"ptr addrspace\(\d\) ([%@]\w+)")
 _ELEMENT = re.compile(r"(?:load|store|atomicrmw \w+ [^,]*,) (?:<(\d+) x )?(float|double|i\d+)")
@@ -57,13 +57,20 @@ _PROBLEMS = {
 
 
 @dataclass(frozen=True)
-class HostKernel:
+class Signature:
+    """What a launch of a kernel must keep to."""
+
     name: str
     parameters: list[tuple[int, int]]  # the alignment and the bytes that each address must have
     most_threads: int
-    shared_bytes: int
+    shared: dict[str, int]  # the bytes of each array in shared memory
+
+
+@dataclass(frozen=True)
+class HostKernel:
+    signature: Signature
     lines: list[str]  # by site, from 1
-    entries: tuple[int, int, int]  # start, resume and poison
+    entries: tuple[int, ...]  # start, resume and poison
 
     def run(self, blocks: int, threads: int, addresses: list[int], reverse: bool) -> str | None:
         """What went wrong, if anything did."""
@@ -76,56 +83,58 @@ class HostKernel:
         if not fault:
             return None
         problem = _PROBLEMS[Fault(fault)].format(offset=offset)
-        return f"thread {thread} of block {block} of {self.name} {problem}: {self.lines[site - 1]}"
+        return f"thread {thread} of block {block} of {self.signature.name} {problem}: {self.lines[site - 1]}"
+
+
+def _source(image: bytes) -> str:
+    lines = image.decode().splitlines()
+    return "\n".join(line.removeprefix(IR_PREFIX) for line in lines if line.startswith(IR_PREFIX))
+
+
+def signatures(image: bytes) -> list[Signature]:
+    source = _source(image)
+    shared = _SHARED.findall(source)
+    return [
+        Signature(
+            name,
+            [(int(alignment), int(size)) for alignment, size in _PARAMETER.findall(parameters)],
+            int(most_threads),
+            {array: int(size) for array, size in shared if array.startswith(f"@{name}_shared")},
+        )
+        for name, parameters, most_threads, _ in _KERNEL.findall(source)
+    ]
 
 
 def translate(image: bytes) -> dict[str, HostKernel]:
-    lines = image.decode().splitlines()
-    source = "\n".join(line.removeprefix(IR_PREFIX) for line in lines if line.startswith(IR_PREFIX))
-    shared = {name: int(size) for name, size in _SHARED.findall(source)}
-    kernels = [_Translation(match, shared) for match in _KERNEL.finditer(source)]
+    source = _source(image)
+    bodies = {name: body for name, _, _, body in _KERNEL.findall(source)}
+    kernels = [_Translation(signature, bodies[signature.name]) for signature in signatures(image)]
     suspends = any(kernel.suspends for kernel in kernels)
-    text = [
-        _HELPERS + _COROUTINES * suspends,
-        *[line for line in source.splitlines() if line.startswith("declare") and "nvvm" not in line],
-        *[
-            f"{name} = internal global [{size} x i8] zeroinitializer, align 16"
-            for name, size in shared.items()
-        ],
-        *[kernel.text() for kernel in kernels],
-    ]
-    names = [f"{kernel.name}{suffix}" for kernel in kernels for suffix in ("", "_poison")] + [
-        "resume"
-    ] * suspends
-    library = _link("\n".join(text), names, suspends, {"checked": _runtime()["checked"]})
+    declarations = [line for line in source.splitlines() if line.startswith("declare") and "nvvm" not in line]
+    text = [_HELPERS, _COROUTINES if suspends else "", *declarations, *[kernel.text() for kernel in kernels]]
+    names = [f"{kernel.name}{suffix}" for kernel in kernels for suffix in ("", "_poison")]
+    library = _link("\n".join(text), [*names, "resume"] if suspends else names, suspends)
     resume = library["resume"] if suspends else 0
     return {
-        k.name: HostKernel(
-            k.name,
-            [(int(alignment), int(size)) for alignment, size, _ in k.parameters],
-            int(k.most_threads),
-            sum(k.shared.values()),
-            k.lines,
-            (library[k.name], resume, library[f"{k.name}_poison"]),
-        )
+        k.name: HostKernel(k.signature, k.lines, (library[k.name], resume, library[f"{k.name}_poison"]))
         for k in kernels
     }
 
 
 class _Translation:
-    def __init__(self, kernel: re.Match[str], shared: dict[str, int]) -> None:
-        name, parameters, most_threads, body = kernel.groups()
-        self.name, self.most_threads, self.lines = name, most_threads, body.splitlines()
-        self.parameters = _PARAMETER.findall(parameters)
-        self.shared = {array: size for array, size in shared.items() if array.startswith(f"@{name}_")}
+    def __init__(self, signature: Signature, body: str) -> None:
+        self.signature, self.name, self.shared = signature, signature.name, signature.shared
+        self.lines = body.splitlines()
         self.suspends = BARRIER in body or SHUFFLE in body
-        self._sizes = self.shared | {argument: int(size) for _, size, argument in self.parameters}
+        self._parameters = {f"%a{k}": size for k, (_, size) in enumerate(signature.parameters)}
+        self._sizes = self.shared | self._parameters
         self._parents = dict(_DERIVED.findall(body))
 
     def text(self) -> str:
         body = [new for site, line in enumerate(self.lines, 1) for new in self._line(site, line)]
         allocations = [line for line in body if " = alloca " in line]
         lines = [
+            *[f"{a} = internal global [{n} x i8] zeroinitializer, align 16" for a, n in self.shared.items()],
             f"define {'ptr' if self.suspends else 'void'} @{self.name}(ptr %thread) "
             + ("presplitcoroutine {" if self.suspends else "{"),
             *allocations,
@@ -149,7 +158,7 @@ class _Translation:
             f"%table = getelementptr i64, ptr %grid, i64 {Grid.ARGUMENTS.value}",
             "%arguments = load ptr, ptr %table",
         ]
-        for k, (_, _, name) in enumerate(self.parameters):
+        for k, name in enumerate(self._parameters):
             lines += [
                 f"{name}.at = getelementptr i64, ptr %arguments, i64 {k}",
                 f"{name} = load ptr, ptr {name}.at",
@@ -213,7 +222,7 @@ class _Translation:
 
 # ---------------------------------------------------------------- LLVM
 
-_libraries: list[Any] = []  # like a driver's modules, they stay loaded
+_libraries: list[LoadedCode] = []  # like a driver's modules, they stay loaded
 
 
 @functools.cache
@@ -227,7 +236,7 @@ def _machine() -> Any:
     return target.create_target_machine(cpu, features, opt=0, reloc="pic", codemodel="small")
 
 
-def _link(text: str, names: list[str], suspends: bool, imports: dict[str, int]) -> Any:
+def _link(text: str, names: list[str], suspends: bool) -> LoadedCode:
     from llvmlite import binding
 
     with compiler_lock, binding.create_context() as context:
@@ -239,7 +248,7 @@ def _link(text: str, names: list[str], suspends: bool, imports: dict[str, int]) 
                 passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(0))
                 passes.getModulePassManager().run(module, passes)
             code = ObjectCode(machine.emit_object(module), tuple(names))
-        _libraries.append(LoadedCode([code], imports))
+        _libraries.append(LoadedCode([code], {"checked": _runtime()["checked"]}))
         return _libraries[-1]
 
 
