@@ -130,8 +130,8 @@ def test_a_power_has_a_mixed_derivative_where_its_exponent_is_zero():
 
 
 def test_the_slope_of_atan2_survives_squares_that_overflow_and_is_zero_at_the_origin():
-    y, x = Array(np.float16([256, 0])), Array(np.float16([256, 0]))
-    assert gradient(ew.atan2)(y, x).data.tolist() == [1 / 512, 0]
+    y, x = Array(np.float16([256, 0, math.inf])), Array(np.float16([256, 0, 1]))
+    assert gradient(ew.atan2)(y, x).data.tolist() == [1 / 512, 0, 0]
 
 
 def test_sorting_is_not_taken_apart_for_a_gradient_that_it_does_not_have():

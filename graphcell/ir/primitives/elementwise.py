@@ -180,7 +180,7 @@ _erf = np.vectorize(math.erf, otypes=[np.float64])
 
 def _over_squares(a: Value, b: Value) -> Value:
     """a / (a² + b²), and 0 at the origin. Dividing by the larger one keeps the squares in range."""
-    larger = stop_gradient(maximum(abs_(a), abs_(b)))
+    larger = stop_gradient(minimum(maximum(abs_(a), abs_(b)), full_like(a, a.dtype.largest)))
     is_origin, one = eq(larger, full_like(a, 0)), full_like(a, 1)
     scale = select(is_origin, one, larger)
     a, b = a / scale, b / scale
