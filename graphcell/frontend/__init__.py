@@ -1,8 +1,8 @@
 """Python in, graphs out: a partial evaluator over the AST, with guards and fallback.
 
-Parsing:    source, scopes, purity, protocol
-Evaluating: statements, loops, expressions, variables, calls, objects, attributes, operators,
-            containers, iteration, numbers, text, windows, static, intrinsics, prelude
+Parsing:    source, scopes, purity, protocol, looking, errors
+Evaluating: statements, loops, collecting, expressions, variables, calls, objects, attributes,
+            operators, containers, iteration, numbers, text, windows, static, intrinsics, prelude
 State:      values, trace, outside, guards, heap
 Branches:   control, exits, layouts, identity
 Running:    capture, leaving, epilogue, segment, cache, dispatch, splitting, taped

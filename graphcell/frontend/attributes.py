@@ -14,6 +14,7 @@ import numpy as np
 from graphcell.frontend import calls, containers, control, purity, static
 from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.guards import Source
+from graphcell.frontend.identity import is_joined
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     ABSENT,
@@ -32,7 +33,9 @@ from graphcell.frontend.values import (
     Text,
     View,
 )
+from graphcell.ir.origin import is_own_file
 from graphcell.tensor.box import Box
+from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.primitive import Primitive
 
 _STANDS_FOR: dict[type, type] = {
@@ -49,6 +52,17 @@ _C_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _TUPLE_FIELD = type(vars(collections.namedtuple("_", "field"))["field"])
 _ARRAY_FACTS = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes"})
 _IMMUTABLE_TYPE = 1 << 8
+# Built-in classes that look attributes up as `object` does. A proxy or a thread-local does not.
+_ORDINARY = (
+    object,
+    tuple,
+    list,
+    dict,
+    set,
+    collections.defaultdict,
+    collections.deque,
+    types.SimpleNamespace,
+)
 
 
 def type_of(value: Any) -> type:
@@ -69,11 +83,16 @@ def _is_sealed(cls: type) -> bool:
     return bool(cls.__flags__ & _IMMUTABLE_TYPE) or purity.is_operator(cls)
 
 
+def _is_added(member: Any) -> bool:
+    """Whether it is a method that the user has put into one of graphcell's classes."""
+    return purity.can_parse(member) and not is_own_file(member.__code__.co_filename)
+
+
 def in_class(trace: Trace, cls: type, name: str, after: type | None = None) -> Any:
     """What the first class in `cls`'s MRO that has `name` holds, or ABSENT."""
     order = cls.__mro__
     for owner in order[order.index(after) + 1 :] if after else order:
-        if not _is_sealed(owner):
+        if not _is_sealed(owner) or _is_added(vars(owner).get(name)):
             if (found := containers.lookup(trace, trace.world.namespace(owner), name)) is not ABSENT:
                 return found
         elif name in vars(owner):
@@ -97,6 +116,11 @@ def special(trace: Trace, value: Any, name: str) -> Any:
     if _peek(cls, name) in (ABSENT, None):
         return ABSENT
     return _bind(trace, in_class(trace, cls, name), value, cls, name)
+
+
+def has_parsed(value: Any, name: str) -> bool:
+    """Whether `value` is a class or an enum member, whose special method of this name is the user's code."""
+    return isinstance(value, (type, enum.Enum)) and purity.can_parse(_peek(type(value), name))
 
 
 def _real(value: Any) -> Any:
@@ -126,7 +150,7 @@ def _bind(trace: Trace, found: Any, instance: Any, cls: type, name: str) -> Any:
     ):
         return found if instance is ABSENT else Method(None, (found, instance))
     getter = _peek(type(real), "__get__")
-    if isinstance(getter, types.FunctionType) and purity.can_parse(getter):
+    if purity.can_parse(getter):
         return calls.call(
             trace, special(trace, found, "__get__"), [None if instance is ABSENT else instance, cls], {}
         )
@@ -229,9 +253,12 @@ def find(trace: Trace, value: Any, name: str) -> Any:
 
 
 def _of_object(trace: Trace, value: Any, name: str) -> Any:
-    if isinstance(_peek(type_of(value), "__getattribute__"), types.FunctionType):
+    look_up = _peek(type_of(value), "__getattribute__")
+    if isinstance(look_up, types.FunctionType):
         raise Unsupported(f"{type_of(value).__name__} defines `__getattribute__`")
     found = _unless_missing(lambda: _of_instance(trace, value, name))
+    if found is ABSENT and getattr(look_up, "__objclass__", None) not in _ORDINARY:
+        raise Unsupported(f"a {type_of(value).__name__} may keep attribute {name!r} elsewhere")
     if found is ABSENT and (last_resort := special(trace, value, "__getattr__")) is not ABSENT:
         return _unless_missing(lambda: calls.call(trace, last_resort, [name], {}))
     return found
@@ -261,6 +288,8 @@ def _of_instance(trace: Trace, value: Any, name: str) -> Any:
     ):
         if isinstance(value, Box) and name in ("_value", "_base"):
             raise Unsupported(f"the private attribute {name!r} of a tensor")
+        if isinstance(value, Parameter) and is_joined(value):
+            raise Unsupported(f"attribute {name!r} of a Parameter that a tensor's value chooses")
         if (found := containers.lookup(trace, own, name)) is not ABSENT:
             return found
     found = in_class(trace, cls, name)
@@ -301,6 +330,8 @@ def _of_fixed(trace: Trace, value: Any, name: str) -> Any:
         if not hasattr(type(_peek(type(value), name)), "__set__"):
             if (found := in_class(trace, value, name)) is not ABSENT:
                 return _bind(trace, found, ABSENT, value, name)
+    elif isinstance(value, enum.Enum) and type(_peek(type(value), name)) is property:
+        return _bind(trace, in_class(trace, type(value), name), value, type(value), name)
     if not hasattr(value, name):
         return ABSENT
     source = Source(trace.world.prologue.constant(value), static.name_of(value))
@@ -323,6 +354,8 @@ def assign_directly(trace: Trace, target: Any, name: str, value: Any) -> None:
     """`object.__setattr__(target, name, value)`"""
     cls = type_of(target)
     in_type = _peek(cls, name)
+    if isinstance(target, Box) and is_joined(target):
+        raise Unsupported(f"assigning to attribute {name!r} of a tensor that a tensor's value chooses")
     if isinstance(in_type, property) and in_type.fset is not None:
         calls.call(trace, _field(trace, in_class(trace, cls, name), "fset"), [target, value], {})
     elif (

@@ -40,10 +40,10 @@ from graphcell.tensor.primitive import Primitive
 
 Args = Sequence[Any]
 Kwargs = dict[str, Any]
-_REPEATS = 3
+_REPEATS = 3  # like calls in this many nested branches are a recursion that no static value ends
 
 
-def call_own(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
+def call_own(trace: Trace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Parse one of graphcell's own Python functions."""
     return call(trace, trace.world.fixed(function, function.__name__), args, kwargs)
 
@@ -111,7 +111,7 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
 # ---------------------------------------------------------------- Python functions
 
 
-def guard_code(trace: Trace, function: Outside) -> None:
+def _guard_code(trace: Trace, function: Outside) -> None:
     code, guards = function.real.__code__, trace.world.prologue
     trace.world.guarded_code.add(function)
     if not (is_constant(function.source.code) and is_own_file(code.co_filename)):
@@ -123,7 +123,7 @@ def guard_code(trace: Trace, function: Outside) -> None:
 
 def _call_function(trace: Trace, function: Outside, args: Args, kwargs: Kwargs) -> Any:
     real = function.real
-    guard_code(trace, function)
+    _guard_code(trace, function)
     if real in protocol.STAND_INS:
         return call(trace, attributes.special(trace, args[0], protocol.STAND_INS[real]), args[1:], kwargs)
     if real in protocol.HIGHER_ORDER:
@@ -132,24 +132,20 @@ def _call_function(trace: Trace, function: Outside, args: Args, kwargs: Kwargs) 
         return intrinsic(trace, args, kwargs)
     if (scope := scope_of(real)) is None:
         if args and dataclasses.is_dataclass(attributes.type_of(args[0])) and is_generated(real):
-            return objects.dataclass_method(trace, real.__name__, args, kwargs)
+            return objects.dataclass_method(trace, real, args, kwargs)
         if not is_generated(real) and not purity.is_foreign(real):
             warn_of_missing(real.__code__)
         raise Unsupported(f"the source of `{real.__qualname__}` is not available")
+    return _inline(trace, scope, function, None, args, kwargs, functools.partial(_default, trace, function))
 
-    def default(name: str) -> Any:
-        if name in (real.__kwdefaults__ or {}):
-            found = containers.lookup(
-                trace, trace.world.attribute(real, function.source, "__kwdefaults__"), name
-            )
-        else:
-            given = trace.world.attribute(real, function.source, "__defaults__") or ()
-            found = dict(
-                zip(reversed(real.__code__.co_varnames[: real.__code__.co_argcount]), reversed(given))
-            ).get(name, ABSENT)
-        return found
 
-    return _inline(trace, scope, function, None, args, kwargs, lambda name, _: default(name))
+def _default(trace: Trace, function: Outside, name: str, absent: Any) -> Any:
+    real, source = function.real, function.source
+    if name in (real.__kwdefaults__ or {}):
+        return containers.lookup(trace, trace.world.attribute(real, source, "__kwdefaults__"), name)
+    names = real.__code__.co_varnames[: real.__code__.co_argcount]
+    values = trace.world.attribute(real, source, "__defaults__") or ()
+    return dict(zip(reversed(names), reversed(values))).get(name, absent)
 
 
 def is_generated(function: Any) -> bool:
@@ -166,7 +162,7 @@ def _inline(
     parent: Frame | None,
     args: Args,
     kwargs: Kwargs,
-    default: Any,
+    default: Callable[[str, Any], Any],
 ) -> Any:
     if scope.is_generator:
         raise Unsupported(f"`{scope.name}` is a generator function")

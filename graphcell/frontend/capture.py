@@ -50,8 +50,9 @@ class Capture:
     updates: dict[int, int]  # output position -> position of the input that it overwrites
     prologue: Prologue
     arguments: Sequence[str]  # the code for each input
-    epilogue: Sequence[str]
+    epilogue: Sequence[str]  # the last line returns
     parameter_names: dict[str, str]
+    stores: bool  # whether the epilogue changes anything outside
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +129,7 @@ def run(
         [epilogue.argument(each, as_values) for each in inputs],
         epilogue.lines,
         trace.parameter_names,
+        epilogue.stores,
     )
 
 

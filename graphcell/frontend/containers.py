@@ -61,22 +61,35 @@ def opened(trace: Trace, value: Any) -> Any:
     return value.opened
 
 
+def _base_of(container: Any) -> Any:
+    """The built-in class, whose methods pass by whatever a subclass overrides."""
+    return next(cls for cls in reversed(TYPES) if isinstance(container, cls))
+
+
+def _listed(trace: Trace, outside: Outside, method: Any, path: str) -> list[Any]:
+    """The stand-ins for all that a built-in method yields."""
+    guards = trace.world.prologue
+    source = guards.read(f"[*{guards.constant(method)}({outside.source.code})]", path)
+    return trace.world.items(list(method(outside.real)), source)
+
+
+def _keys(trace: Trace, outside: Outside) -> list[Any]:
+    listed = _listed(trace, outside, _base_of(outside.real).__iter__, f"keys({outside.source.path})")
+    return [key_of(trace, key) for key in listed]
+
+
 def _read_whole(trace: Trace, outside: Outside) -> Any:
-    world, real, source = trace.world, outside.real, outside.source
-    base = next(cls for cls in (collections.OrderedDict, dict, list, set) if isinstance(real, cls))
-    code = f"[*{world.prologue.constant(base)}.__iter__({source.code})]"
-    items = list(base.__iter__(real))
+    base, path = _base_of(outside.real), outside.source.path
+    if type(outside.real) is list:
+        return trace.world.items(outside.real, outside.source)
     if base is list:
-        return world.items(items, source if type(real) is list else world.prologue.read(code, source.path))
-    keys = [
-        key_of(trace, key) for key in world.items(items, world.prologue.read(code, f"keys({source.path})"))
-    ]
+        return _listed(trace, outside, list.__iter__, path)
+    keys = _keys(trace, outside)
     if base is set:
         return set(keys)
     if all(map(_is_plain_key, keys)):
         return base((key, _read_item(trace, outside, key)) for key in keys)
-    values = world.prologue.read(f"[*map({source.code}.get, {code})]", f"values({source.path})")
-    return base(zip(keys, world.items([real[key] for key in items], values)))
+    return base(zip(keys, _listed(trace, outside, base.values, f"values({path})")))
 
 
 # ---------------------------------------------------------------- mappings and namespaces
@@ -96,10 +109,16 @@ def key_of(trace: Trace, key: Any) -> Any:
         return key
     by_identity = isinstance(key, (Outside, Box)) or id(key) in trace.instances
     if not by_identity:
-        return static.known(trace, key)
+        key = static.known(trace, key)
+        static.attempt(hash, key)
+        return key
     if attributes.type_of(key).__hash__ is not object.__hash__ or (isinstance(key, Box) and is_joined(key)):
         raise Unsupported(f"a {attributes.type_of(key).__name__} is used as a key")
     return key
+
+
+def set_of(trace: Trace, items: Sequence[Any]) -> set[Any]:
+    return {key_of(trace, item) for item in items}
 
 
 def _read_item(trace: Trace, outside: Outside, key: Any) -> Any:
@@ -115,8 +134,26 @@ def _read_item(trace: Trace, outside: Outside, key: Any) -> Any:
     return trace.world.read(real[key], f"{mapping}[{name}]", path)
 
 
+def _is_changing_key(key: Any) -> bool:
+    return isinstance(key, Host) and type(key.example) in (int, str)
+
+
+def _is_untouched(value: Any) -> bool:
+    """Whether it is a container from outside, to which the parsed code has held back no write."""
+    return isinstance(value, Outside) and value.opened is None and not value.written and not value.appended
+
+
+def _read_at(trace: Trace, outside: Outside, key: Host, item: Any, code: str) -> Any:
+    """An item that the guards look up, so that a new key is no new compilation."""
+    source = trace.world.prologue.read(code, f"{outside.source.path}[{key.source.path}]")
+    return trace.world.adopt(item, source, derived=True)
+
+
 def lookup(trace: Trace, mapping: Any, key: Any) -> Any:
     """`mapping[key]`, or ABSENT."""
+    if _is_changing_key(key) and _is_untouched(mapping):
+        get = f"dict.get({mapping.source.code}, {key.source.code}, {trace.world.prologue.constant(ABSENT)})"
+        return _read_at(trace, mapping, key, dict.get(mapping.real, key.example, ABSENT), get)
     key = key_of(trace, key)
     if isinstance(key, Address) and isinstance(mapping, Outside):
         raise Unsupported("an `id` is looked up in a dict from outside")
@@ -130,10 +167,10 @@ def lookup(trace: Trace, mapping: Any, key: Any) -> Any:
 
 def store(trace: Trace, mapping: Any, key: Any, value: Any) -> None:
     if isinstance(mapping, Outside) and mapping.opened is None:
-        key = key if isinstance(key, Host) and not trace.depth else key_of(trace, key)
+        key = key if _is_changing_key(key) and not trace.depth else key_of(trace, key)
         if isinstance(key, Host) or _is_plain_key(key):
             written = overlay(trace, mapping, lambda key: _read_item(trace, mapping, key))
-            if key in written and any(isinstance(other, Host) for other in written):
+            if (key in written or trace.depth) and any(isinstance(other, Host) for other in written):
                 raise Unsupported(f"{mapping.source.path} is stored to twice under keys that may be equal")
             written[key] = value
             return
@@ -145,7 +182,7 @@ def overlay(trace: Trace, outside: Outside, read: Any) -> Overlay:
 
     def original(key: Any) -> Any:
         if (value := read(key)) is ABSENT:
-            raise Unsupported(f"whether {outside.source.path} gets {key!r} depends on a tensor")
+            raise Unsupported(f"whether {outside.source.path.rstrip('.')} gets {key!r} depends on a tensor")
         return value
 
     if outside.written is None:
@@ -160,7 +197,14 @@ def call_method(trace: Trace, name: str, receiver: Any, args: Sequence[Any], kwa
     """A built-in container's own method."""
     real = receiver.real if isinstance(receiver, Outside) else receiver
     if name == "__iter__":
-        return iteration.new_iterator(trace, iter(opened(trace, receiver)), receiver)
+        items = opened(trace, receiver)
+        if (
+            isinstance(receiver, Outside)
+            and type(items) is set
+            and set(keys := _keys(trace, receiver)) == items
+        ):
+            items = keys  # the stand-in may have another order
+        return iteration.new_iterator(trace, iter(items), receiver)
     if name == "__len__":
         return _length(trace, receiver)
     method = (
@@ -170,10 +214,9 @@ def call_method(trace: Trace, name: str, receiver: Any, args: Sequence[Any], kwa
     return receiver if isinstance(receiver, Outside) and result is receiver.opened is not None else result
 
 
-def _run(trace: Trace, receiver: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+def _run(trace: Trace, receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     container = opened(trace, receiver)
-    cls = next(cls for cls in reversed(TYPES) if isinstance(container, cls))
-    return static.attempt(getattr(cls, name), container, *args, **kwargs)
+    return static.attempt(getattr(_base_of(container), name), container, *args, **kwargs)
 
 
 def _length(trace: Trace, value: Any) -> Any:
@@ -198,7 +241,9 @@ def _sequence_method(trace: Trace, name: str, receiver: Any, args: list[Any], kw
         if not all(map(static.is_static, static.leaves(trace, (receiver, *args)))):
             return calls.call_own(trace, getattr(prelude, name.strip("_")), receiver, *args)
     elif name == "sort":
-        return _run(trace, receiver, "__setitem__", slice(None), sort(trace, receiver, **kwargs))
+        return _run(
+            trace, receiver, "__setitem__", slice(None), calls.call(trace, sorted, [receiver, *args], kwargs)
+        )
     elif name in ("__setitem__", "__delitem__", "insert", "pop", "__mul__", "__rmul__", "__imul__") and args:
         args[0] = index_of(trace, args[0])
         if name == "__setitem__" and isinstance(args[0], slice):
@@ -221,8 +266,14 @@ def _item(trace: Trace, sequence: Any, index: Any) -> Any:
         index = as_index(index)
     if isinstance(index, Number) and index.python_type is not float:
         return _chosen_item(trace, list(opened(trace, sequence)), index)
+    if isinstance(index, Host) and type(index.example) is int:
+        if (item := _item_at_changing(trace, sequence, index)) is not ABSENT:
+            return item
     index = index_of(trace, index)
-    if is_outside_container(sequence) and sequence.opened is None and type(index) is int:
+    is_closed = is_outside_container(sequence) and sequence.opened is None
+    if is_closed and _is_tail(index):
+        return _last_items(trace, sequence, -index.start)
+    if is_closed and type(index) is int:
         added, source = sequence.appended or [], sequence.source
         if -len(added) <= index < 0:
             return added[index]
@@ -233,6 +284,31 @@ def _item(trace: Trace, sequence: Any, index: Any) -> Any:
             )
         index -= len(added) if index < 0 else 0
     return _run(trace, sequence, "__getitem__", index)
+
+
+def _item_at_changing(trace: Trace, sequence: Any, index: Host) -> Any:
+    """As in `rates[step]`. ABSENT if the code has to be specialised for this index."""
+    if is_outside_container(sequence) and _is_untouched(sequence):
+        if -len(sequence.real) <= index.example < len(sequence.real):
+            code = f"{sequence.source.code}[{index.source.code}]"
+            return _read_at(trace, sequence, index, sequence.real[index.example], code)
+    elif all(map(purity.is_atom, items := tuple(opened(trace, sequence)))):
+        return static.fold(trace, operator.getitem, [items, index])
+    return ABSENT
+
+
+def _is_tail(index: Any) -> bool:
+    is_open = type(index) is slice and index.stop is None and index.step is None
+    return is_open and type(index.start) is int and index.start < 0
+
+
+def _last_items(trace: Trace, log: Outside, count: int) -> list[Any]:
+    """`log[-count:]`, whatever the length of the rest."""
+    added = (log.appended or [])[-count:]
+    if not (older := count - len(added)):
+        return added
+    source = trace.world.prologue.read(f"{log.source.code}[-{older}:]", f"{log.source.path}[-{older}:]")
+    return trace.world.items(log.real[-older:], source, derived=True) + added
 
 
 def as_index(tensor: Box) -> int | Number:
@@ -257,17 +333,6 @@ def _chosen_item(trace: Trace, items: list[Any], index: Number) -> Any:
     return control.split(trace, choice, lambda item: item) if mergeable else choice
 
 
-def sort(trace: Trace, iterable: Any, key: Any = None, reverse: Any = False) -> list[Any]:
-    items = iteration.to_list(trace, iterable)
-    keys = static.known(
-        trace, items if key is None else [calls.call(trace, key, [item], {}) for item in items]
-    )
-    order = static.attempt(
-        sorted, range(len(items)), key=keys.__getitem__, reverse=static.known(trace, reverse)
-    )
-    return [items[position] for position in order]
-
-
 def _dict_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     match name, args:
         case (("keys" | "values" | "items"), []):
@@ -280,13 +345,9 @@ def _dict_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs
             if (value := lookup(trace, receiver, key)) is not ABSENT:
                 return value
             if isinstance(receiver, collections.defaultdict) and receiver.default_factory is not None:
-                return _dict_method(
-                    trace,
-                    "setdefault",
-                    receiver,
-                    [key, calls.call(trace, receiver.default_factory, [], {})],
-                    {},
-                )
+                value = calls.call(trace, receiver.default_factory, [], {})
+                store(trace, receiver, key, value)
+                return value
             if hasattr(attributes.type_of(receiver), "__missing__"):
                 raise Unsupported("a missing key calls `__missing__`")
             raise Raised(KeyError(key_of(trace, key)))
@@ -322,10 +383,12 @@ def _set_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs:
     if isinstance(receiver, Outside) and any(isinstance(arg, Address) for arg in args):
         raise Unsupported("an `id` is looked up in a set from outside")
     if name in ("add", "discard", "remove", "__contains__"):
-        return _run(trace, receiver, name, *[key_of(trace, arg) for arg in args])
-    return _run(
-        trace,
-        receiver,
-        name,
-        *[{key_of(trace, item) for item in iteration.to_list(trace, arg)} for arg in args],
-    )
+        return _run(trace, receiver, name, *[key_of(trace, arg) for arg in args], **kwargs)
+    if name == "pop" and isinstance(receiver, Outside):
+        raise Unsupported("only a set from outside itself knows which item it pops")
+    if name.startswith("__") and not all(
+        issubclass(attributes.type_of(arg), (set, frozenset)) for arg in args
+    ):
+        return NotImplemented
+    others = [set_of(trace, iteration.to_list(trace, arg)) for arg in args]
+    return _run(trace, receiver, name, *others, **kwargs)

@@ -175,7 +175,7 @@ class Program:
             getattr(type(args[0]), protocol.STAND_INS[callee]) if callee in protocol.STAND_INS else callee
         )
         scope = scope_of(function)
-        if scope is None or scope.is_generator:
+        if scope is None or scope.is_generator or scope.lists_its_locals:  # it would find those of the split
             return function(*args, **kwargs)
         pieces = split(function.__code__, scope)
         return pieces.bind(function, functools.partial(_Activation, self, pieces, function))(*args, **kwargs)

@@ -7,6 +7,7 @@ import copy
 import functools
 import itertools
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ from graphcell.ir.values import Array, DeviceArray, NDArray, Value
 from graphcell.tensor.box import Box
 
 _BOX_INTERNALS = frozenset({"_value", "_base", "_identity", "_roots"})
+_PLAIN_CONTAINERS = (list, dict, set, collections.OrderedDict)
 
 
 class Epilogue:
@@ -53,6 +55,7 @@ class Epilogue:
         self.lines: list[str] = []
         self.outputs: list[Value] = []
         self.updates: dict[Input, Value] = {}
+        self.stores = False  # whether the lines change anything outside
         self._trace, self._taping = trace, taping
         self._constant = trace.world.prologue.constant
         self._made: dict[int, tuple[Any, str]] = {}
@@ -218,48 +221,53 @@ class Epilogue:
     # ---------------------------------------------------------------- writes
 
     def write_back(self) -> None:
-        world, stores = self._trace.world, []
+        world = self._trace.world
+        stores: list[str] = []
         originals = {id(holder): original for holder, original in world.originals}
         for each in list(world.twins.values()):
-            twin, original = each.twin, originals[id(vars(each.twin))]
-            if twin._stop_gradient != original["_stop_gradient"]:
-                stores.append(f"{each.source.code}._stop_gradient = {self.code(twin._stop_gradient)}")
-            if twin._value is not each.var:
-                self.updates[each] = twin._value
-                if original["_base"] is None:
-                    world.prologue.require(f"{each.source.code}._base is None", f"{each.label} is not a view")
-                if self._taping:
-                    stores.append(f"{each.source.code}._write({self.output(twin._value)})")
+            stores += self._tensor_stores(each, originals[id(vars(each.twin))])
         owners = {id(namespace): cls for cls, namespace in world.classes.items()}
         for outside in world.objects:
             target = outside.source.code
-            if outside.opened is not None and not same_contents(
-                outside.opened, originals[id(outside.opened)]
-            ):
-                if outside.written or outside.appended or type(outside.real) not in _PLAIN_CONTAINERS:
-                    raise Unsupported(
-                        f"{outside.source.path} is changed in a way that compiled code cannot repeat"
-                    )
-                stores += [f"{target}.clear()", self._filling(target, outside.opened)]
+            if outside.opened is not None:
+                stores += self._refill(outside, originals[id(outside.opened)])
             if outside.appended:
                 stores.append(self._filling(target, outside.appended))
             for key, value in (outside.written or {}).items():
-                stores.append(
-                    self._store(outside, owners.get(id(outside))).format(self.code(key), self.code(value))
-                )
+                stores.append(self._store(outside, owners.get(id(outside)), self.code(key), self.code(value)))
         self.lines += stores
+        self.stores = bool(stores)
         world.require_no_overlap(list(self.updates))
 
-    def _store(self, outside: Outside, owner: type | None) -> str:
+    def _tensor_stores(self, each: Input, original: dict[str, Any]) -> Iterator[str]:
+        twin, target = each.twin, each.source.code
+        if twin._stop_gradient is not original["_stop_gradient"]:
+            yield f"{target}._stop_gradient = {self.code(twin._stop_gradient)}"
+        if twin._value is not each.var:
+            self.updates[each] = twin._value
+            if original["_base"] is None:
+                self._trace.world.prologue.require(f"{target}._base is None", f"{each.label} is not a view")
+            if self._taping:
+                yield f"{target}._write({self.output(twin._value)})"
+
+    def _refill(self, outside: Outside, original: Any) -> list[str]:
+        if same_contents(outside.opened, original):
+            return []
+        if outside.written or outside.appended or type(outside.real) not in _PLAIN_CONTAINERS:
+            raise Unsupported(f"{outside.source.path} is changed in a way that compiled code cannot repeat")
+        return [f"{outside.source.code}.clear()", self._filling(outside.source.code, outside.opened)]
+
+    def _store(self, outside: Outside, owner: type | None, key: str, value: str) -> str:
+        """`owner` is the class whose namespace `outside` is."""
         target = outside.source.code
         if owner is not None:
-            return f"setattr({self._constant(owner)}, {{}}, {{}})"
+            return f"setattr({self._constant(owner)}, {key}, {value})"
         if type(outside.real) is dict:
-            return f"{target}[{{}}] = {{}}"
+            return f"{target}[{key}] = {value}"
         if isinstance(outside.real, dict):
             base = collections.OrderedDict if isinstance(outside.real, collections.OrderedDict) else dict
-            return f"{self._constant(base)}.__setitem__({target}, {{}}, {{}})"
-        return f"object.__setattr__({target}, {{}}, {{}})"
+            return f"{self._constant(base)}.__setitem__({target}, {key}, {value})"
+        return f"object.__setattr__({target}, {key}, {value})"
 
     def store_variable(self, cell: str, value: Any) -> None:
         if value is not DEAD:
@@ -277,9 +285,6 @@ class Epilogue:
         if each in self.updates:
             value = f"({self._constant(_unpinned)}({code}) if {value}.pins else {value})"
         return value if takes_values else f"{value}.data"
-
-
-_PLAIN_CONTAINERS = (list, dict, set, collections.OrderedDict)
 
 
 def _new_tensor(cls: type[Box], data: NDArray, type_: TensorType) -> Box:

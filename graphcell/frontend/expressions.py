@@ -79,7 +79,7 @@ def evaluate(trace: Trace, frame: Frame, node: ast.expr) -> Any:
         case ast.List():
             return operands(*node.elts)
         case ast.Set():
-            return {containers.key_of(trace, item) for item in operands(*node.elts)}
+            return containers.set_of(trace, operands(*node.elts))
         case ast.Dict():
             return _dict(trace, frame, node)
         case ast.ListComp():
@@ -88,7 +88,7 @@ def evaluate(trace: Trace, frame: Frame, node: ast.expr) -> Any:
             return _comprehension(trace, frame, node.generators, node.elt)
         case ast.SetComp():
             items = iteration.to_list(trace, _comprehension(trace, frame, node.generators, node.elt))
-            return {containers.key_of(trace, item) for item in items}
+            return containers.set_of(trace, items)
         case ast.DictComp():
             pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
             return dict(containers.pairs(trace, _comprehension(trace, frame, node.generators, pair)))
@@ -108,13 +108,17 @@ def evaluate(trace: Trace, frame: Frame, node: ast.expr) -> Any:
     raise Unsupported(f"a {type(node).__name__} expression")
 
 
-def _in_order(trace: Trace, frame: Frame, nodes: Sequence[ast.expr | None]) -> list[Any]:
+def _in_order(trace: Trace, frame: Frame, nodes: Sequence[ast.expr | ast.keyword | None]) -> list[Any]:
+    """A keyword gives a dict, of one item or of all that its `**` unpacks."""
     values: list[Any] = []
     trace.pending.append(values)  # a later operand may change an earlier one, in a branch too
     try:
         for node in nodes:
             if isinstance(node, ast.Starred):
                 values += iteration.to_list(trace, evaluate(trace, frame, node.value))
+            elif isinstance(node, ast.keyword):
+                value = evaluate(trace, frame, node.value)
+                values.append({node.arg: value} if node.arg else _unpacked(trace, value))
             else:
                 values.append(None if node is None else evaluate(trace, frame, node))
     finally:
@@ -122,27 +126,33 @@ def _in_order(trace: Trace, frame: Frame, nodes: Sequence[ast.expr | None]) -> l
     return values
 
 
+def _unpacked(trace: Trace, mapping: Any) -> dict[Any, Any]:
+    if not hasattr(attributes.type_of(mapping), "keys"):
+        raise Raised(TypeError(f"{attributes.type_of(mapping).__name__!r} object is not a mapping"))
+    return dict(containers.pairs(trace, mapping))
+
+
 def _call(trace: Trace, frame: Frame, node: ast.Call) -> Any:
-    callee, *args = _in_order(
-        trace, frame, [node.func, *node.args, *[keyword.value for keyword in node.keywords]]
-    )
+    callee, *args = _in_order(trace, frame, [node.func, *node.args, *node.keywords])
+    count = len(args) - len(node.keywords)
     kwargs: dict[str, Any] = {}
-    for keyword, value in zip(node.keywords, args[len(args) - len(node.keywords) :]):
-        for name, item in [(keyword.arg, value)] if keyword.arg else containers.pairs(trace, value):
+    for named in args[count:]:
+        for name, item in named.items():
             if name in kwargs or not isinstance(name, str):
                 raise Raised(TypeError(f"the keyword {name!r} is given twice, or is not a string"))
             kwargs[name] = item
     trace.locate(frame, node)
-    return calls.call(trace, callee, args[: len(args) - len(node.keywords)], kwargs)
+    return calls.call(trace, callee, args[:count], kwargs)
 
 
 def _dict(trace: Trace, frame: Frame, node: ast.Dict) -> dict[Any, Any]:
-    values = iter(_in_order(trace, frame, [part for item in zip(node.keys, node.values) for part in item]))
+    parts: list[ast.expr | ast.keyword | None] = []
+    for key_node, value_node in zip(node.keys, node.values):
+        parts += [key_node, ast.keyword(None, value_node) if key_node is None else value_node]
+    values = iter(_in_order(trace, frame, parts))
     result: dict[Any, Any] = {}
     for key_node, key, value in zip(node.keys, values, values):
-        result.update(
-            containers.pairs(trace, value) if key_node is None else [(containers.key_of(trace, key), value)]
-        )
+        result.update(value if key_node is None else {containers.key_of(trace, key): value})
     return result
 
 

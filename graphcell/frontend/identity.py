@@ -58,6 +58,10 @@ def mark_joined(box: Box, identity: Value, roots: Roots) -> None:
     vars(box).update(_identity=identity, _roots=roots)
 
 
+def unmark(box: Box) -> None:
+    del vars(box)["_identity"], vars(box)["_roots"]
+
+
 def may_be_same(trace: Trace, a: Box, b: Box) -> bool:
     either_joined = is_joined(a) or is_joined(b)
     alike = a._value.type is b._value.type and type(a) is type(b)

@@ -39,10 +39,11 @@ def iterate(trace: Trace, value: Any) -> Iter:
     if isinstance(value, Host) and isinstance(value.example, np.ndarray):
         rows = range(attributes.array_length(trace, value))
         return new_iterator(trace, (static.fold(trace, operator.getitem, [value, row]) for row in rows))
-    if isinstance(value, Host) or static.is_static(value):
+    if isinstance(value, Host) or (static.is_static(value) and not attributes.has_parsed(value, "__iter__")):
         return new_iterator(trace, static.attempt(iter, static.known(trace, value)))
     if (method := attributes.special(trace, value, "__iter__")) is not ABSENT:
-        return iterate(trace, calls.call(trace, method, [], {}))
+        if isinstance(iterator := calls.call(trace, method, [], {}), Iter):
+            return iterator
     raise Unsupported(f"iterating over a {attributes.type_of(value).__name__}")
 
 
@@ -90,7 +91,7 @@ def _by_index(trace: Trace, value: Any) -> Iter:
 def advance(trace: Trace, iterator: Iter) -> Any:
     """The next item, or ABSENT."""
     if iterator.region is not trace.builder:
-        raise Unsupported("how far an iterator is advanced depends on a tensor")
+        raise Unsupported("how far an iterator has been advanced is known only at run time")
     iterator.indexed = None
     trace.step()
     return static.attempt(next, iterator.items, ABSENT)

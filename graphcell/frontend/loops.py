@@ -62,7 +62,9 @@ def _run_over(trace: Trace, frame: Frame, node: ast.For, iterable: Any) -> None:
     is_private = iterator is not iterable or isinstance(node.iter, ast.Call)
     with trace.keeping(iterator):
         if iterator.indexed is not None and is_private:
-            _run_indexed(trace, frame, node, *iterator.indexed)
+            count, item = iterator.indexed
+            _spoil(iterator)  # the call may have given one that is not new, and this does not advance it
+            _run_indexed(trace, frame, node, count, item)
         else:
             _run_unrolled(trace, frame, node, iterator)
     _finish(trace, frame, node)
@@ -110,7 +112,8 @@ def _advance_unnoticed(trace: Trace, iterator: Iter) -> Any:
 
 
 def _spoil(iterator: Iter) -> None:
-    iterator.region = None
+    """Its position is no longer the one that Python would have, so any further use falls back."""
+    iterator.region = iterator.indexed = None
     for source in iterator.keeps:
         if isinstance(source, Iter):
             _spoil(source)

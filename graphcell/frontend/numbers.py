@@ -55,7 +55,7 @@ def to_int(x: Value, rounding: Callable[[Value], Value] = e.trunc) -> Value:
         x = rounding(to_float(x))
     if x.dtype.kind == "float" or x.dtype is dtypes.uint64:
         require(e.abs_(to_float(x)) < 2.0**63, _TOO_BIG)
-    return e.cast(x, dtypes.int64)
+    return e.stop_gradient(e.cast(x, dtypes.int64))
 
 
 def _add(a: Value, b: Value) -> Value:
@@ -134,6 +134,11 @@ _MATH = {
     math.cos: e.cos,
     math.tanh: e.tanh,
 }
+_TESTS: dict[Any, Callable[[Value], Value]] = {
+    math.isnan: lambda x: e.ne(x, x),
+    math.isinf: lambda x: e.eq(e.abs_(x), full_like(x, math.inf)),
+    math.isfinite: lambda x: e.abs_(x) < math.inf,
+}
 _ROUNDINGS: dict[Any, Callable[[Value], Value]] = {
     int: e.trunc,
     math.trunc: e.trunc,
@@ -183,6 +188,8 @@ def _line(function: Any, a: Any, b: Any) -> Line | None:
 def _unary(function: Any, x: Value) -> Value:
     if function in _MATH:
         return _finite(_MATH[function](to_float(x)))
+    if function in _TESTS:
+        return _TESTS[function](to_float(x))
     if function in _ROUNDINGS:
         return to_int(x, _ROUNDINGS[function])
     if function in (operator.neg, abs) and x.dtype.is_integer:

@@ -15,6 +15,7 @@ from graphcell.frontend import (
     identity,
     numbers,
     prelude,
+    purity,
     static,
     text,
     windows,
@@ -46,7 +47,8 @@ def _is_object(trace: Trace, value: Any) -> bool:
 
 
 def _dunder(trace: Trace, value: Any, name: str, *args: Any) -> Any:
-    method = attributes.special(trace, value, f"__{name}__") if _is_object(trace, value) else ABSENT
+    is_parsed = _is_object(trace, value) or attributes.has_parsed(value, f"__{name}__")
+    method = attributes.special(trace, value, f"__{name}__") if is_parsed else ABSENT
     return NotImplemented if method is ABSENT else calls.call(trace, method, args, {})
 
 
@@ -79,17 +81,19 @@ def binary(trace: Trace, function: Any, a: Any, b: Any, in_place: bool = False) 
     name = function.__name__.rstrip("_")
     if in_place and attributes.type_of(a) is np.ndarray and not isinstance(b, Box):
         return static.change_array(trace, getattr(operator, f"i{name}"), a, [b], {})
+    if (_is_keys(a) or _is_keys(b)) and all(_is_keys(x) or attributes.type_of(x) is set for x in (a, b)):
+        a, b = (calls.call(trace, set, [x], {}) if _is_keys(x) else x for x in (a, b))
+        in_place = False  # neither kind does that with the other
     if text.is_deferred_operation(trace, function, a, b):
         return text.deferred(trace, function, a, b)
     if name in ("eq", "ne") and isinstance(a, Address) and isinstance(b, Address):
         same = is_same(trace, *a.parts, *b.parts)
         return same if name == "eq" else negate(trace, same)
     with_tensor = isinstance(a, Box) or isinstance(b, Box)
-    if name in ("eq", "ne") and containers.is_container(a) and containers.is_container(b):
+    if name in ("eq", "ne") and _compares_items(a) and _compares_items(b):
         equal = _containers_equal(trace, a, b)
         return equal if name == "eq" else negate(trace, equal)
-    attempts = [(a, f"i{name}", b)] * in_place + [(a, name, b), (b, _REFLECTED.get(name, f"r{name}"), a)]
-    for receiver, method, other in attempts:
+    for receiver, method, other in _attempts(name, a, b, in_place):
         if not (with_tensor and containers.is_container(receiver) and method != "iadd"):
             if (result := _dunder(trace, receiver, method, other)) is not NotImplemented:
                 return result
@@ -97,6 +101,25 @@ def binary(trace: Trace, function: Any, a: Any, b: Any, in_place: bool = False) 
     if name in ("eq", "ne") and (any(by_identity) or _never_equal(a, b) or _never_equal(b, a)):
         return (a is b) == (name == "eq")
     return on_data(trace, function, a, b)
+
+
+def _attempts(name: str, a: Any, b: Any, in_place: bool) -> list[tuple[Any, str, Any]]:
+    """The special methods that Python tries, in order, each between its object and its argument."""
+    left, right, reflected = attributes.type_of(a), attributes.type_of(b), _REFLECTED.get(name, f"r{name}")
+    attempts = [(a, name, b), (b, reflected, a)]
+    if right is not left and issubclass(right, left):
+        inherited = getattr(right, f"__{reflected}__", None) is getattr(left, f"__{reflected}__", None)
+        if name in _REFLECTED or not inherited:
+            attempts.reverse()
+    return [(a, f"i{name}", b), *attempts] if in_place else attempts
+
+
+def _is_keys(value: Any) -> bool:
+    return isinstance(value, View) and value.form == "keys"
+
+
+def _compares_items(value: Any) -> bool:
+    return containers.is_container(value) and not purity.can_parse(attributes.type_of(value).__eq__)
 
 
 def _is_operand(value: Any) -> bool:
@@ -140,12 +163,10 @@ def truth(trace: Trace, value: Any) -> Condition:
         return truth(trace, length(trace, value))
     if isinstance(value, Text):
         raise Unsupported("a string that is made from a tensor is tested")
-    if not _is_object(trace, value):
-        return isinstance(value, Compound) or not static.is_static(value) or static.attempt(bool, value)
     for name in ("bool", "len"):
         if (result := _dunder(trace, value, name)) is not NotImplemented:
             return truth(trace, result)
-    return True
+    return not static.is_static(value) or static.attempt(bool, value)
 
 
 def length(trace: Trace, value: Any) -> Any:
@@ -199,8 +220,10 @@ def contains(trace: Trace, container: Any, item: Any) -> Any:
 def get_item(trace: Trace, value: Any, index: Any) -> Any:
     if isinstance(value, OneOf) or isinstance(index, OneOf):
         return control.split_each(trace, (value, index), lambda value, index: get_item(trace, value, index))
-    if _is_object(trace, value):
+    if _is_object(trace, value) or attributes.has_parsed(value, "__getitem__"):
         return _required(trace, value, "getitem", index)
+    if isinstance(value, type) and hasattr(value, "__class_getitem__"):
+        return calls.call(trace, attributes.get(trace, value, "__class_getitem__"), [index], {})
     if isinstance(value, Box):
         positions = windows.with_positions(trace, value, index)
         result = static.apply_operator(trace, operator.getitem, [value, positions])

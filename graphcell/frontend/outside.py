@@ -20,6 +20,7 @@ from graphcell.frontend.values import (
     Method,
     Outside,
     Partial,
+    Super,
     number_type,
 )
 from graphcell.ir import dtypes
@@ -29,6 +30,15 @@ from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray, Value, Var
 from graphcell.tensor.box import Box
 
+_DERIVED = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    np.generic,
+)  # what the guards recompute, and do not compare
 _LONG = 32  # a longer sequence of plain values is guarded as a whole
 
 
@@ -108,7 +118,9 @@ class World:
         guards = self.prologue
         if purity.is_atom(real):
             may_change = type(real) in (int, float, str) or isinstance(real, np.number)
-            if (may_change and self._history.changes(source.path, real)) or (derived and real is not None):
+            if (may_change and self._history.changes(source.path, real)) or (
+                derived and isinstance(real, _DERIVED)
+            ):
                 guards.require_type(source, type(real))
                 return (HostNumber if type(real) in NUMBER_DTYPES else Host)(self, source, real)
             guards.require_value(source, real)
@@ -129,7 +141,7 @@ class World:
             return stand_in
         if not source.path.endswith("."):  # a namespace is always a dict
             guards.require_type(source, type(real))
-        if isinstance(real, tuple | slice | types.MethodType) or type(real) is functools.partial:
+        if isinstance(real, tuple | slice | types.MethodType) or type(real) in (functools.partial, super):
             return self._compound(real, source, derived)
         stand_in = self._twin(real, source) if isinstance(real, Box) else self._object(real, source)
         self._known[id(real)] = stand_in, source
@@ -179,6 +191,9 @@ class World:
             return Method(
                 None, tuple(self.attribute(real, source, name) for name in ("__func__", "__self__"))
             )
+        if isinstance(real, super):
+            cls, instance = (self.attribute(real, source, name) for name in ("__thisclass__", "__self__"))
+            return Super(cls, (instance,))
         if isinstance(real, functools.partial):
             keywords = self.prologue.read(f"{source.code}.keywords", f"{source.path}.keywords")
             names = tuple(real.keywords)
@@ -189,6 +204,12 @@ class World:
             return Partial(
                 names, (self.attribute(real, source, "func"), self.attribute(real, source, "args"), *values)
             )
+        try:
+            tuple.__new__(type(real))
+        except TypeError:
+            raise Unsupported(
+                f"{source.path} is a {type(real).__name__}, which only C code can make"
+            ) from None
         items = tuple(tuple.__iter__(real))
         plain = (
             source
@@ -212,6 +233,8 @@ class World:
         ]
 
     def _twin(self, real: Box, source: Source) -> Box:
+        if name := purity.overridden_operator(type(real)):
+            raise Unsupported(f"{source.path} is a {type(real).__name__}, which has its own `{name}`")
         type_, flag = real._value.type, real._stop_gradient
         self.prologue.require(
             f"{source.code}._value.type is {self.prologue.constant(type_)}",
@@ -248,6 +271,7 @@ class World:
             source, example = host.source, host.example
             if isinstance(host, HostNumber):
                 if number_type(host) is None:
+                    self.pin(host)
                     raise Unsupported(f"{source.path} does not fit in 64 bits")
                 if type(example) is int:
                     self.prologue.require(

@@ -34,7 +34,15 @@ def all_(items: Any) -> bool:
     return True
 
 
-def extreme(larger: bool, *args: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+def max_(*args: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    return _extreme(True, args, key, default)
+
+
+def min_(*args: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    return _extreme(False, args, key, default)
+
+
+def _extreme(larger: bool, args: Any, key: Any, default: Any) -> Any:
     items = list(args[0] if len(args) == 1 else args)
     if not items:
         if default is _NOTHING:
@@ -132,6 +140,12 @@ def remove(items: Any, wanted: Any) -> None:
 
 def sequences_equal(a: Any, b: Any) -> bool:
     return len(a) == len(b) and all_(_matches(x, y) for x, y in zip(a, b))
+
+
+def not_equal(a: Any, b: Any) -> Any:
+    cls: Any = type(a)
+    equal = cls.__eq__(a, b)
+    return equal if equal is NotImplemented else not equal
 
 
 def fields_equal(names: Any, a: Any, b: Any) -> Any:

@@ -31,7 +31,7 @@ def higher_order(function: F) -> F:
     return function
 
 
-def at_compile_time(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def at_compile_time(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `function`. In compiled code it runs once, on static values, and its result is a constant."""
     return function(*args, **kwargs)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import enum
+import math
 import os
 import sys
 import types
@@ -41,6 +42,7 @@ _WRITING_KEYWORDS = frozenset({"out", "overwrite_input"})
 
 _INDEX_TRICKS = frozenset(map(type, (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)))
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)})
+_STANDARD_LIBRARY = os.path.dirname(enum.__file__)
 _IMMUTABLE = (np.generic, np.dtype, np.finfo, np.iinfo, DType, Place, frozenset, types.UnionType)
 C_CALLABLES = (
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
@@ -98,6 +100,16 @@ def is_operator(function: Any) -> bool:
     return _home(function).startswith(("graphcell.tensor.", "graphcell.ir."))
 
 
+def overridden_operator(cls: type) -> str | None:
+    """A special method that a user's subclass of Tensor defines, and that operators would call unparsed."""
+    for owner in cls.__mro__:
+        if _package(owner) != "graphcell":
+            for name, member in vars(owner).items():
+                if name.startswith("__") and name != "__init__" and isinstance(member, types.FunctionType):
+                    return name
+    return None
+
+
 def is_pure(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether this call only computes its result from its arguments."""
     if _WRITING_KEYWORDS & kwargs.keys():
@@ -122,8 +134,15 @@ def is_pure(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return _home(function).partition(".")[0] in _PURE_MODULES or any(function is f for f in _PURE_BUILTINS)
 
 
-def can_parse(function: types.FunctionType) -> bool:
+def only_iterates(function: Any) -> bool:
+    """Whether a pure function cannot tell a list from another iterable."""
+    return function in (frozenset, bytes, math.fsum, np.fromiter) or _package(function) == "statistics"
+
+
+def can_parse(function: Any) -> bool:
     """Operators, the standard library and the NumPy family are never parsed."""
+    if not isinstance(function, types.FunctionType):
+        return False
     package = _home(function).partition(".")[0]
     if package in ("numpy", "scipy", "ml_dtypes") or is_operator(function):
         return False
@@ -144,6 +163,3 @@ def is_foreign(function: types.FunctionType) -> bool:
     )
     named = (_module(v) for v in function.__globals__.values() if isinstance(v, (type, types.FunctionType)))
     return not any(name.partition(".")[0] == "graphcell" for name in (*homes, *named))
-
-
-_STANDARD_LIBRARY = os.path.dirname(enum.__file__)

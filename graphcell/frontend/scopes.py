@@ -59,6 +59,13 @@ def read_names(*nodes: ast.AST | None) -> Names:
     return frozenset(names | {target.id for target in targets if isinstance(target, ast.Name)})
 
 
+def _lists_locals(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id="locals" | "vars" | "dir"), args=[]):
+            return True
+    return False
+
+
 class Scope:
     """The static facts about one function. A lambda's body is a `return` statement here."""
 
@@ -80,6 +87,7 @@ class Scope:
         self.shared = self.locals & {n.id for n in closures if isinstance(n, ast.Name)}
         if read_names(*self.body) & _READS_EVERY_LOCAL:
             self.shared = self.locals
+        self.lists_its_locals = any(_lists_locals(n) for n in own)
 
     @cached_property
     def liveness(self) -> Liveness:

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from graphcell.backend.executable import Executable
 from graphcell.frontend.capture import Capture, Stopped
 from graphcell.frontend.errors import Fallback, Raised, TooLarge, Unsupported
 from graphcell.frontend.guards import PARAMETERS, Prologue
 from graphcell.frontend.taped import TapedGraph
 from graphcell.ir.graph import Graph
+from graphcell.ir.values import NDArray
 
-# Gives something with `run(*arrays)`, `kernels` and `arena_bytes`. If it has `steady`, then `run` also takes
-# the arrays that its `derived` gives for the inputs at those positions.
-Build = Callable[[Capture], Any]
+Build = Callable[[Capture], Any]  # gives something with `run(*arrays)`, `kernels` and `arena_bytes`
+
+
+@dataclass(frozen=True)
+class WithDerivedInputs(Executable):
+    """`run` takes the graph's inputs, and then what `derived` gives for the values of those at `steady`."""
+
+    steady: Sequence[int]
+    derived: Callable[..., tuple[NDArray, ...]]
 
 
 class _InPython:
@@ -43,15 +52,21 @@ class Segment:
 
     def readable(self, meaning: str) -> str:
         """A guard's meaning with the user's names for the arguments."""
-        names = {"callee": "self"} | self.parameter_names
-        return re.sub(r"callee|(kw)?args\[[^]]*]", lambda found: names.get(found[0], found[0]), meaning)
+        return _readable(meaning, self.parameter_names)
+
+
+def _readable(text: str, parameter_names: dict[str, str]) -> str:
+    names = {"callee": "self", "callee._function": "function"} | parameter_names
+    paths = r"\bcallee(\._function)?\b|\b(kw)?args\[[^]]*]"
+    return re.sub(paths, lambda found: names.get(found[0], found[0]), text)
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
 def _function(prologue: Prologue, body: Sequence[str], **names: Any) -> Callable[..., Any]:
-    lines = [
-        f"def segment({', '.join(PARAMETERS)}):",
-        *[f"    {line}" for line in (*prologue.lines(), *body)],
-    ]
+    lines = [f"def segment({', '.join(PARAMETERS)}):", *_indented([*prologue.lines(), *body])]
     namespace = prologue.namespace | names
     exec(compile("\n".join(lines), __file__ + ":generated", "exec"), namespace)
     return namespace.pop("segment")
@@ -70,30 +85,39 @@ def compiled(capture: Capture, build: Build, taping: bool) -> Segment:
     else:
         executable = build(capture)
         native = executable.run
-    results = "".join(f"o{position}, " for position in range(len(graph.outputs) - len(capture.updates)))
-    call = _native_call(capture, results, getattr(executable, "steady", ()))
-    derived = getattr(executable, "derived", None)
-    function = _function(capture.prologue, [*call, *capture.epilogue], native=native, derived=derived)
+    names = {"native": native, "starmap": itertools.starmap, "handle_signals": lambda: None}
+    arguments = list(capture.arguments)
+    if isinstance(executable, WithDerivedInputs):
+        names["derived"] = executable.derived
+        arguments.append(f"*derived({', '.join(_values(capture, executable.steady))})")
+    function = _function(capture.prologue, _call_and_epilogue(capture, arguments), **names)
     return Segment(function, capture.prologue, capture.parameter_names, graph, executable)
 
 
-def _native_call(capture: Capture, results: str, steady: Sequence[int]) -> list[str]:
-    def values(positions: Iterable[int]) -> list[str]:
-        return [f"{capture.inputs[position].source.code}._value" for position in positions]
+def _values(capture: Capture, positions: Iterable[int]) -> list[str]:
+    return [f"{capture.inputs[position].source.code}._value" for position in positions]
 
-    extra = [f"*derived({', '.join(values(steady))})"] if steady else []
-    call = f"[{results}] = native({', '.join([*capture.arguments, *extra])})"
-    stamps = "".join(f"{value}.stamp = " for value in values(capture.updates.values()))
-    return [f"try: {call}", f"finally: {stamps}0"] if stamps else [call]
+
+def _call_and_epilogue(capture: Capture, arguments: Sequence[str]) -> list[str]:
+    count = len(capture.graph.outputs) - len(capture.updates)
+    results, given = ", ".join(f"o{i}" for i in range(count)), "".join(f"{code}, " for code in arguments)
+    call, epilogue = f"[{results}] = native({given})", capture.epilogue
+    if capture.updates and capture.stores:
+        # Python handles a Ctrl-C as soon as a call returns, but not after it has advanced an iterator.
+        # So the stores can follow the in-place updates first.
+        call = f"[[{results}]] = starmap(native, [({given})])"
+        epilogue = ["try: handle_signals()", "finally:", *_indented(epilogue[:-1]), epilogue[-1]]
+    stamps = "".join(f"{value}.stamp = " for value in _values(capture, capture.updates.values()))
+    return [f"try: {call}", f"finally: {stamps}0", *epilogue] if stamps else [call, *epilogue]
 
 
 def in_python(stopped: Stopped) -> Segment:
-    stop = stopped.stop
+    stop, fallback = stopped.stop, stopped.fallback
     return Segment(
         _function(stopped.prologue, ["return IN_PYTHON"], IN_PYTHON=IN_PYTHON),
         stopped.prologue,
         stopped.parameter_names,
-        fallback=stopped.fallback,
+        fallback=replace(fallback, reason=_readable(fallback.reason, stopped.parameter_names)),
         raises=isinstance(stop, Raised),
         is_too_large=isinstance(stop, TooLarge),
         is_glue=isinstance(stop, Unsupported) and stop.fallback is None,

@@ -122,7 +122,7 @@ def _nested_code(code: CodeType) -> Iterator[CodeType]:
 
 def _mangle(node: ast.AST, owner: str) -> None:
     """Spell `__private` names as Python does inside class `owner`."""
-    field = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}.get(type(node))
+    field = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.FunctionDef: "name"}.get(type(node))
     if field and owner:
         name = getattr(node, field)
         if name.startswith("__") and not name.endswith("__"):

@@ -28,6 +28,11 @@ from graphcell.frontend.values import Exit
 
 _FRAME, _NEXT, _START = "$frame", "$next", "$start"
 _FUTURE_ANNOTATIONS = 0x1000000
+# Expressions that always evaluate all of their operands.
+_STRICT = (
+    *(ast.Call, ast.BinOp, ast.UnaryOp, ast.Attribute, ast.Subscript),
+    *(ast.Tuple, ast.List, ast.Slice, ast.Starred, ast.keyword),
+)
 
 
 class SplitFunction:
@@ -69,7 +74,7 @@ class SplitFunction:
             compiled = next(
                 c for c in compiled.co_consts if isinstance(c, types.CodeType) and c.co_name == name
             )
-        return compiled.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+        return _renamed(compiled, compiled.co_qualname, code.co_qualname).replace(co_name=code.co_name)
 
     def _driven(self, block: list[ast.stmt], in_loop: bool) -> list[ast.stmt]:
         first = len(self.sites)
@@ -103,6 +108,14 @@ class SplitFunction:
             is_loop_body = isinstance(statement, (ast.For, ast.While)) and block is statement.body
             stand_ins[id(block)][:] = self._driven(block, in_loop or is_loop_body)
         return made
+
+
+def _renamed(constant: Any, old: str, new: str) -> Any:
+    """With the start of each qualified name replaced, also those of nested functions and classes."""
+    if isinstance(constant, types.CodeType):
+        inner = tuple(_renamed(each, old, new) for each in constant.co_consts)
+        return constant.replace(co_qualname=_renamed(constant.co_qualname, old, new), co_consts=inner)
+    return constant.replace(old, new) if isinstance(constant, str) and constant.startswith(old) else constant
 
 
 _split: weakref.WeakKeyDictionary[Scope, SplitFunction] = weakref.WeakKeyDictionary()
@@ -172,14 +185,17 @@ class _Flattener:
         return ast.copy_location(_load(name), node)
 
     def _flatten(self, node: ast.expr | None) -> None:
-        places = list(_operand_places(node))
+        places = list(itertools.takewhile(bool, _operand_places(node)))
         busy = [i for i, (holder, key) in enumerate(places) if not _is_plain_read(holder[key])]
         for holder, key in places[: busy[-1] + 1] if busy else ():
             holder[key] = self._named(holder[key])
 
 
-def _operand_places(node: ast.AST | None) -> Iterator[tuple[Any, Any]]:
-    """Where the operands that are always evaluated stand, in order: each a list or a dict, and a key."""
+def _operand_places(node: ast.AST | None) -> Iterator[tuple[Any, ...]]:
+    """Where the operands that are always evaluated stand, in order: each a list or a dict, and a key.
+
+    An empty tuple marks an unpacking, ahead of which no later operand may move.
+    """
     is_comparison = isinstance(node, ast.Compare) and len(node.ops) == 1
     if not is_comparison and not isinstance(node, _STRICT):
         return
@@ -193,12 +209,8 @@ def _operand_places(node: ast.AST | None) -> Iterator[tuple[Any, Any]]:
                 yield from _operand_places(child)
             elif isinstance(child, ast.expr):
                 yield holder, key
-
-
-_STRICT = (
-    *(ast.Call, ast.BinOp, ast.UnaryOp, ast.Attribute, ast.Subscript),
-    *(ast.Tuple, ast.List, ast.Slice, ast.Starred, ast.keyword),
-)
+    if isinstance(node, ast.Starred) or (isinstance(node, ast.keyword) and node.arg is None):
+        yield ()
 
 
 def _is_plain_read(node: ast.expr) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from graphcell.frontend import (
     attributes,
     calls,
+    containers,
     control,
     exits,
     expressions,
@@ -203,15 +204,19 @@ def _exception(trace: Trace, frame: Frame, node: ast.expr | None) -> BaseExcepti
             args = static.known(trace, [expressions.evaluate(trace, frame, arg) for arg in node.args])
     except Stop:
         pass
-    # Not called: its `__init__` is the user's code.
-    return cls.__new__(cls, *args)
+    try:
+        error = cls.__new__(cls, *args)  # not called: its `__init__` is the user's code
+        str(error)
+    except Exception:  # it is of no use without that
+        return RuntimeError(f"{cls.__name__} is raised at {state.origin}")
+    return error
 
 
 def _import(trace: Trace, frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
     def loaded(name: str | None) -> Any:
         if name not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
             raise Unsupported("an import that is relative, or has not happened yet")
-        return sys.modules[name]
+        return containers.lookup(trace, trace.world.fixed(sys.modules, "sys.modules"), name)
 
     for alias in node.names:
         if isinstance(node, ast.ImportFrom):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import copy
-import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphcell.frontend import attributes, containers, iteration, purity
+from graphcell.frontend import attributes, containers, identity, iteration, purity
 from graphcell.frontend.errors import NeedsValue, Raised, Unsupported
 from graphcell.frontend.guards import Prologue, Source, same
 from graphcell.frontend.trace import Trace
@@ -20,6 +19,7 @@ from graphcell.tensor.primitive import Primitive
 from graphcell.tensor.tensor import Tensor
 
 Kwargs = dict[str, Any]
+_CONVERSIONS = ("__array__", "__bool__", "__float__", "__getitem__", "__index__", "__int__", "__iter__")
 
 
 def name_of(function: Any) -> str:
@@ -27,7 +27,7 @@ def name_of(function: Any) -> str:
     return getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
 
 
-def attempt(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def attempt(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call something whose failure is the parsed program's."""
     try:
         return function(*args, **kwargs)
@@ -80,7 +80,7 @@ def leaves(trace: Trace, value: Any) -> list[Any]:
 
 
 def is_static(leaf: Any) -> bool:
-    return purity.is_plain_data(leaf) or isinstance(leaf, (type, enum.Enum)) or purity.is_fixed(leaf)
+    return purity.is_plain_data(leaf) or purity.is_fixed(leaf)
 
 
 def _data(leaf: Any) -> Any:
@@ -107,6 +107,8 @@ def fold(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs | None
     """Call a pure function now, or, if an argument changes from call to call, as part of the guards."""
     if not kwargs and all(type(arg) in purity.ATOMS for arg in args):
         return _static_result(trace, attempt(function, *args))
+    if any(isinstance(arg, (Iter, View)) for arg in args) and not purity.only_iterates(function):
+        raise Unsupported(f"`{name_of(function)}` is given an iterator or a view of a dict")
     args, kwargs = mapped(trace, (tuple(args), kwargs or {}), _data)
     assert kwargs is not None
     given = leaves(trace, (args, kwargs))
@@ -119,15 +121,26 @@ def fold(trace: Trace, function: Any, args: Sequence[Any], kwargs: Kwargs | None
     if first is None and not trace.depth:
         return _static_result(trace, attempt(function, *args, **kwargs))
     examples, named = mapped(trace, (args, kwargs), _read_only)
-    result = attempt(function, *examples, **named)
+    try:
+        result = attempt(function, *examples, **named)
+    except Raised:
+        known(trace, (args, kwargs))  # other values may not raise, and must be compiled anew
+        raise
     if first is None:
         return _static_result(trace, result)
-    if isinstance(result, Iterator):
+    if isinstance(result, Iterator) or _may_view(trace, result, given):
         return fold(trace, function, *known(trace, (args, kwargs)))
     arguments = [_code(trace, arg) for arg in args] + [f"**{_code(trace, kwargs)}"] * bool(kwargs)
     code = f"{trace.world.prologue.constant(function)}({', '.join(arguments)})"
     path = f"{name_of(function)}({first.source.path[-80:]})"
     return trace.world.adopt(result, trace.world.prologue.read(code, path, repeatable=False), derived=True)
+
+
+def _may_view(trace: Trace, result: Any, given: Sequence[Any]) -> bool:
+    """The guards have only a copy of an array that the code made, so they cannot make a view of it."""
+    return any(isinstance(leaf, np.ndarray) for leaf in given) and any(
+        isinstance(leaf, np.ndarray) and leaf.base is not None for leaf in leaves(trace, result)
+    )
 
 
 def _read_only(leaf: Any) -> Any:
@@ -146,15 +159,18 @@ def _code(trace: Trace, value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"{constant(value.copy())}.copy()"
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{_code(trace, key)}: {_code(trace, item)}" for key, item in value.items()) + "}"
-        )
+        items = ", ".join(f"{_code(trace, key)}: {_code(trace, item)}" for key, item in value.items())
+        if type(value) is dict:
+            return f"{{{items}}}"
+        return f"{constant(same_kind)}({constant(same_kind(value, {}))}, {{{items}}})"
     if isinstance(value, slice):
         return f"slice(*{_code(trace, (value.start, value.stop, value.step))})"
-    if isinstance(value, (list, tuple, set)):
-        kind = next(cls.__name__ for cls in (list, tuple, set) if isinstance(value, cls))
-        return f"{kind}([{', '.join(_code(trace, item) for item in value)}])"
-    return constant(value)
+    if not isinstance(value, (list, tuple, set)) or (
+        type(value) is tuple and all(map(purity.is_atom, value))
+    ):
+        return constant(value)
+    items, cls = ", ".join(_code(trace, item) for item in value), constant(type(value))
+    return f"tuple.__new__({cls}, [{items}])" if isinstance(value, tuple) else f"{cls}([{items}])"
 
 
 def _static_result(trace: Trace, result: Any) -> Any:
@@ -168,7 +184,7 @@ def _static_result(trace: Trace, result: Any) -> Any:
 
 def change_array(trace: Trace, function: Any, array: Any, args: Sequence[Any], kwargs: Kwargs) -> Any:
     """Write to a NumPy array, which snapshots do not cover."""
-    if isinstance(array, Host) or not array.flags.writeable:
+    if isinstance(array, Symbolic) or not array.flags.writeable:
         raise Unsupported("an array from outside is changed in place")
     if trace.depth:
         raise Unsupported("an array is changed in place under a tensor's control")
@@ -220,6 +236,8 @@ def _apply(
     def operand(leaf: Any) -> Any:
         if isinstance(leaf, Symbolic) and not isinstance(leaf, (Host, Number, Outside, Closure)):
             raise Unsupported(f"an argument of `{name_of(function)}` has a type that depends on a tensor")
+        if id(leaf) in trace.instances and any(hasattr(type(leaf), name) for name in _CONVERSIONS):
+            raise Unsupported(f"`{name_of(function)}` may call a special method of {type(leaf).__name__}")
         return host(leaf) if isinstance(leaf, Host) else _guarded(trace, leaf)
 
     return _call(trace, function, given[0], *mapped(trace, given, operand))
@@ -230,6 +248,9 @@ def _call(trace: Trace, function: Any, originals: Sequence[Any], args: Sequence[
     for arg, original in zip(args, originals):
         if result is arg and not isinstance(original, Host):
             return original
+    if isinstance(result, Box) and identity.is_joined(result):
+        if not any(leaf is result for leaf in leaves(trace, (args, kwargs))):
+            identity.unmark(result)  # a copy, which has taken all the attributes of its original
     for leaf in leaves(trace, result):
         if isinstance(leaf, Box) and not isinstance(leaf._value, Var):
             raise Unsupported(f"`{name_of(function)}` makes a tensor that is filled on first use")

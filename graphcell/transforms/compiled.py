@@ -13,11 +13,15 @@ from graphcell.frontend import source
 from graphcell.frontend.dispatch import CheckFailed, Program, current, is_ordinary, repeat_in_python
 from graphcell.frontend.guards import MISS
 from graphcell.frontend.protocol import parsed_as
+from graphcell.ir.dtypes import DType
 from graphcell.ir.origin import is_own_file
+from graphcell.ir.types import Shape
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms import pipeline
 
 _FULL_TRACEBACKS = os.environ.get("GRAPHCELL_FULL_TRACEBACK") == "1"
+_BOUND = (types.MethodType, functools.partial)
+Signature = tuple[tuple[Shape, DType], ...]
 
 
 class Compilable:
@@ -61,12 +65,14 @@ class Compilable:
         is_alone = _parallel.device_num == 1 or _parallel.parallel_mode == ParallelMode.STAND_ALONE
         return self._call_compiled(args, kwargs, is_entry=is_alone)
 
-    def _call_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_entry: bool = False) -> Any:
+    def _call_compiled(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], is_entry: bool = False, strict: bool = False
+    ) -> Any:
         program = self._program()
         site = program.site(type(self))
         if self._changing:
             site.history.changing.update(f"args[{position}]" for position in self._changing)
-        return program.call(site, self._invoke, args, kwargs, self._strict, is_entry)
+        return program.call(site, self._invoke, args, kwargs, self._strict or strict, is_entry)
 
     def _program(self) -> Program:
         try:
@@ -105,13 +111,12 @@ def hide_own_frames(error: BaseException) -> None:
 class CompiledFunction(Compilable):
     _always_compiles = True
 
-    def __init__(
-        self, function: Callable[..., Any], signature: Sequence[Tensor] | None, strict: bool
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], signature: Signature, strict: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         source.remember(function)
-        self._function, self._strict = function, strict
-        self._signature = tuple((tensor.shape, tensor.dtype) for tensor in signature or ())
+        self._function, self._signature, self._strict = function, signature, strict
+        # As a class's attribute, a function gets the instance. A Cell or a bound method does not.
+        self._binds = hasattr(type(function), "__get__") and not isinstance(function, _BOUND)
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._signature:
@@ -123,11 +128,13 @@ class CompiledFunction(Compilable):
         return self._function(*args, **kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return types.MethodType(self, instance) if instance is not None and self._binds else self
 
     def __reduce__(self) -> Any:
-        """Like the function that it replaces, it is pickled by name and is its own copy."""
-        return getattr(self, "__qualname__", None) or (CompiledFunction, (self._function, None, self._strict))
+        """Like a function, it is pickled by name and is its own copy. A bound object is copied with it."""
+        if self._binds and hasattr(self, "__qualname__"):
+            return self.__qualname__
+        return CompiledFunction, (self._function, self._signature, self._strict)
 
     def __repr__(self) -> str:
         return f"<compiled {self._function!r}>"
@@ -147,17 +154,23 @@ def ms_function(
     """
     if fn is None:
         return lambda fn: ms_function(fn, obj, input_signature, strict=strict)
-    signature = [input_signature] if isinstance(input_signature, Tensor) else input_signature
+    if isinstance(fn, (staticmethod, classmethod)):
+        return type(fn)(ms_function(fn.__func__, obj, input_signature, strict=strict))
     if not callable(fn) or isinstance(fn, type):
         raise TypeError(f"ms_function compiles a function, a method or a Cell, not {fn!r}.")
-    if signature is not None and not all(isinstance(tensor, Tensor) for tensor in signature):
-        raise TypeError(
-            f"input_signature must be a Tensor or a sequence of Tensors, got {input_signature!r}."
-        )
     if not isinstance(strict, bool):
         raise TypeError(f"strict must be True or False, got {strict!r}.")
     is_bound = obj is None or getattr(fn, "__self__", None) is obj
-    return CompiledFunction(fn if is_bound else types.MethodType(fn, obj), signature, strict)
+    return CompiledFunction(
+        fn if is_bound else types.MethodType(fn, obj), _signature(input_signature), strict
+    )
+
+
+def _signature(given: Any) -> Signature:
+    tensors = () if given is None else given if isinstance(given, (tuple, list)) else [given]
+    if not all(isinstance(tensor, Tensor) for tensor in tensors):
+        raise TypeError(f"input_signature must be a Tensor or a sequence of Tensors, got {given!r}.")
+    return tuple((tensor.shape, tensor.dtype) for tensor in tensors)
 
 
 def jit(fn: Callable[..., Any] | None = None, input_signature: Any = None, *, strict: bool = False) -> Any:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 from graphcell.backend.cpu.target import host_target
 from graphcell.backend.executable import Executable, compile_graph
 from graphcell.backend.fingerprints import fingerprint
 from graphcell.frontend.capture import Capture
+from graphcell.frontend.segment import WithDerivedInputs
 from graphcell.ir.graph import Graph
 from graphcell.ir.values import Array, NDArray
 from graphcell.tensor.parameter import Parameter
@@ -44,18 +43,7 @@ class _Kept:
 _kept: weakref.WeakValueDictionary[Hashable, _Kept] = weakref.WeakValueDictionary()
 
 
-@dataclass(frozen=True)
-class WithSteadyWeights:
-    run: Callable[..., Any]  # takes the graph's inputs, and then what `derived` gives for those at `steady`
-    kernels: Sequence[Any]
-    arena_bytes: int
-    steady: Sequence[int]
-    derived: Callable[..., tuple[NDArray, ...]]
-
-
-def compile_with_steady_weights(
-    graph: Graph, capture: Capture, positions: Sequence[int]
-) -> WithSteadyWeights | Executable:
+def compile_with_steady_weights(graph: Graph, capture: Capture, positions: Sequence[int]) -> Executable:
     from graphcell.backend.steady import split  # it loads the lowering
 
     parts = split(graph, set(positions), host_target())
@@ -66,7 +54,7 @@ def compile_with_steady_weights(
     key = fingerprint(derivation) or derivation, *weights
     kept = _kept.get(key) or _kept.setdefault(key, _Kept(derivation))
     main = compile_graph(rest, capture.updates)
-    return WithSteadyWeights(main.run, main.kernels, main.arena_bytes, positions, kept.arrays)
+    return WithDerivedInputs(main.run, main.kernels, main.arena_bytes, positions, kept.arrays)
 
 
 def steady_inputs(capture: Capture) -> list[int]:

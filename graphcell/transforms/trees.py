@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -33,13 +34,20 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
         return function(value)
     if not tensors_in(value):
         return value
-    items = [map_tensors(function, child) for child in children(value)]
+    return with_children(value, [map_tensors(function, child) for child in children(value)])
+
+
+def with_children(value: Any, items: list[Any]) -> Any:
+    """A container like `value` that holds `items` in the places of its own."""
     if isinstance(value, list):
         return items
     if isinstance(value, tuple):
         return type(value)(*items) if hasattr(type(value), "_fields") else tuple(items)
     if isinstance(value, dict):
-        return dict(zip(value, items))
+        made = copy.copy(value)  # which keeps its class, and a `defaultdict`'s factory
+        for key, item in zip(value, items):
+            made[key] = item
+        return made
     made = object.__new__(type(value))
     for field, item in zip(dataclasses.fields(value), items):
         object.__setattr__(made, field.name, item)

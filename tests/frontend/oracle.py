@@ -96,3 +96,20 @@ def agrees(function, *calls, strict=True, raises=False):
         raised |= want.error is not None
     assert raised == raises
     return compiled
+
+
+def _plain(function=None, **options):
+    return function or _plain
+
+
+def scenario(story):
+    """A test that `story(jit)` gives and prints the same when `jit` compiles as when it does nothing."""
+
+    def test():
+        with mode(context.PYNATIVE_MODE):
+            want = outcome(story, _plain)
+        if want.error is not None:
+            raise want.error
+        assert_same_outcome(outcome(story, ms_function), want)
+
+    return test

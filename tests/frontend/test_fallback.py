@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import operator
 import traceback
 import warnings
@@ -298,3 +299,23 @@ def test_a_cut_is_a_warning_whatever_the_variable_is_called():
 
     with pytest.warns(UserWarning, match="No gradient flows"):
         assert gc.grad(loss)(f32(2)) == 2
+
+
+def kept_by_a_test(x):
+    if (value := float(x)) > 0:
+        x = x * value
+    return x
+
+
+def kept_from_a_logarithm(x):
+    return x * sum(
+        [
+            math.log(float(x)),
+        ]
+    )
+
+
+@pytest.mark.parametrize("function", [kept_by_a_test, kept_from_a_logarithm])
+def test_a_line_that_seems_to_test_or_log_but_keeps_the_value_is_a_cut(function):
+    with pytest.warns(UserWarning, match="No gradient flows"):
+        gc.grad(function)(f32(2))

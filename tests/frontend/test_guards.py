@@ -1,6 +1,7 @@
 """Compiled code is never stale, and does not recompile for values that only count."""
 
 import gc as garbage
+import signal
 import threading
 import warnings
 import weakref
@@ -181,3 +182,26 @@ def test_threads_compile_and_call_at_once():
         for thread in threads:
             thread.join()
     assert results == {k: [k * (k % 3 + 1)] * 20 for k in range(6)}
+
+
+def test_an_interrupt_during_the_native_call_loses_no_store():
+    weight, matrix, log = Parameter(f32(0)), ops.ones((512, 512)), []
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    @ms_function(strict=True)
+    def step():
+        ops.assign_add(weight, (matrix @ matrix).mean() / 512)
+        log.append(None)
+
+    step()
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            while True:
+                step()
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert weight == len(log)
