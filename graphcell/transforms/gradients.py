@@ -13,6 +13,7 @@ from graphcell.frontend.dispatch import Program
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.compiled import Compilable, new_program
 from graphcell.transforms.differentiation import detached, differentiate, recomputed, with_gradient
+from graphcell.transforms.gradient_trees import counterparts, structured_like
 from graphcell.transforms.trees import tensors_in, with_tensors
 
 # A gradient function is often made anew for each call, so its code is kept with what it differentiates.
@@ -47,7 +48,9 @@ class Transformed(Compilable):
 class _Gradient(Transformed):
     def __init__(self, fn: Callable[..., Any], weights: Any, sens_param: bool) -> None:
         super().__init__(fn)
-        self.weights, self.sens_param = weights, sens_param
+        # An iterator, such as `get_parameters()`, would be empty at the second call.
+        is_lasting = weights is None or isinstance(weights, (Tensor, tuple, list))
+        self.weights, self.sens_param = weights if is_lasting else weight_list(weights), sens_param
 
     def _run(
         self, args: Sequence[Any], kwargs: dict[str, Any], positions: Sequence[int], has_aux: bool
@@ -57,7 +60,7 @@ class _Gradient(Transformed):
         if self.sens_param:
             if "sens" not in kwargs and not args:
                 raise TypeError("With sens_param=True, the last argument is the gradient of the output.")
-            sens = _as_tensors(kwargs.pop("sens") if "sens" in kwargs else args.pop())
+            sens = kwargs.pop("sens") if "sens" in kwargs else args.pop()
         chosen = [_differentiable(args, position) for position in positions]
 
         def forward(stand_ins: list[Tensor]) -> tuple[list[Tensor], Any, Any]:
@@ -65,46 +68,77 @@ class _Gradient(Transformed):
             for position, value in zip(positions, with_tensors(chosen, stand_ins)):
                 given[position] = value
             output = self.fn(*given, **kwargs)
-            return differentiated_outputs(output, has_aux), None if sens is None else tensors_in(sens), output
+            differentiated = differentiated_part(output, has_aux)
+            seeds = None if sens is None else counterparts(differentiated, sens)
+            return tensors_in(differentiated), seeds, output
 
         output, of_inputs, of_weights = differentiate(forward, tensors_in(chosen), weight_list(self.weights))
-        of_weights = of_weights[0] if isinstance(self.weights, Tensor) else tuple(of_weights)  # type: ignore[assignment]
-        return output, with_tensors(chosen, of_inputs), of_weights
+        return output, structured_like(chosen, of_inputs) or [], like_weights(self.weights, of_weights)
 
 
 def weight_list(weights: Any) -> list[Tensor]:
     if weights is None:
         return []
-    found = [weights] if isinstance(weights, Tensor) else list(weights)
+    is_many = hasattr(weights, "__iter__") and not isinstance(weights, Tensor)
+    found = list(weights) if is_many else [weights]
     for weight in found:
         if not isinstance(weight, Tensor):
-            raise TypeError(f"The weights must be Parameters, not {type(weight).__name__}.")
+            raise TypeError(
+                "The weights must be Parameters, such as those of `net.trainable_params()`, "
+                f"not {type(weight).__name__}."
+            )
     return found
 
 
-def differentiated_outputs(output: Any, has_aux: bool) -> list[Tensor]:
+def like_weights(weights: Any, gradients: list[Tensor]) -> Any:
+    return gradients[0] if isinstance(weights, Tensor) else tuple(gradients)
+
+
+def differentiated_part(output: Any, has_aux: bool) -> Any:
     if has_aux and (not isinstance(output, (tuple, list)) or len(output) < 2):
         raise ValueError("With has_aux=True, the function must return the loss and at least one more value.")
-    return tensors_in(output[0] if has_aux else output)
+    part = output[0] if has_aux else output
+    if not (tensors_in(part) or _is_data(part) or part is None or isinstance(part, (tuple, list, dict))):
+        raise TypeError(
+            f"The function returns a {type(part).__name__}, which has no gradient. "
+            "Return tensors, alone or in tuples, lists, dicts or dataclasses."
+        )
+    return part
 
 
-def _as_tensors(value: Any) -> Any:
-    if isinstance(value, (tuple, list)):
-        return [_as_tensors(item) for item in value]
-    return value if value is None or tensors_in(value) else Tensor(value)
+def _is_data(value: Any) -> bool:
+    return isinstance(value, (int, float, complex)) or hasattr(value, "__array__")
 
 
 def _differentiable(args: Sequence[Any], position: int) -> Any:
     if position >= len(args):
         raise ValueError(
-            f"The gradient of argument {position} is asked for, but there are {len(args)} arguments."
+            f"The gradient of argument {position} is asked for, but {len(args)} are given by position."
         )
     value = args[position]
     if tensors_in(value):
         return value
-    if not isinstance(value, (int, float)) and not hasattr(value, "__array__"):
+    if not _is_data(value):
         raise TypeError(f"Argument {position} is a {type(value).__name__}, which has no gradient.")
     return Tensor(value)
+
+
+def _positions(grad_position: Any) -> tuple[int, ...]:
+    if grad_position is None:
+        return ()
+    positions = tuple(grad_position) if isinstance(grad_position, (tuple, list)) else (grad_position,)
+    for position in positions:
+        if type(position) is not int:
+            raise TypeError(f"grad_position must be an int, a tuple of ints or None, got {grad_position!r}.")
+        if position < 0 or positions.count(position) > 1:
+            raise ValueError(f"grad_position must hold distinct positions from 0 up, got {grad_position!r}.")
+    return positions
+
+
+def require_flags(**flags: Any) -> None:
+    for name, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise TypeError(f"{name} must be True or False, got {flag!r}.")
 
 
 class _PositionalGradient(_Gradient):
@@ -112,21 +146,10 @@ class _PositionalGradient(_Gradient):
         self, fn: Any, grad_position: Any, weights: Any, has_aux: bool, with_value: bool, sens_param: bool
     ) -> None:
         super().__init__(fn, weights, sens_param)
-        self.positions = () if grad_position is None else grad_position
-        self.positions = (
-            tuple(self.positions) if isinstance(self.positions, (tuple, list)) else (self.positions,)
-        )
-        for position in self.positions:
-            if type(position) is not int:
-                raise TypeError(
-                    f"grad_position must be an int, a tuple of ints or None, got {grad_position!r}."
-                )
-            if position < 0 or self.positions.count(position) > 1:
-                raise ValueError(
-                    f"grad_position must hold distinct positions from 0 up, got {grad_position!r}."
-                )
+        self.positions = _positions(grad_position)
         if not self.positions and weights is None:
             raise ValueError("There is nothing to differentiate: give grad_position or weights.")
+        require_flags(has_aux=has_aux, sens_param=sens_param)
         self.has_aux, self.with_value = has_aux, with_value
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -176,9 +199,7 @@ class GradOperation:
     """
 
     def __init__(self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False) -> None:
-        for flag in (get_all, get_by_list, sens_param):
-            if not isinstance(flag, bool):
-                raise TypeError(f"The arguments of GradOperation are True or False, got {flag!r}.")
+        require_flags(get_all=get_all, get_by_list=get_by_list, sens_param=sens_param)
         self.get_all, self.get_by_list, self.sens_param = get_all, get_by_list, sens_param
 
     def __call__(self, fn: Callable[..., Any], weights: Any = None) -> Callable[..., Any]:
@@ -208,7 +229,7 @@ class _FlaggedGradient(_Gradient):
 def _counts_as_input(value: Any) -> bool:
     if isinstance(value, (int, float)):
         return _settings.grad_for_scalar and not isinstance(value, bool)
-    return len(tensors_in(value)) > 0
+    return len(tensors_in(value)) > 0 or hasattr(value, "__array__")
 
 
 def call_recomputed(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -231,7 +252,7 @@ def call_with_bprop(forward: Callable[..., Any], bprop: Callable[..., Any], args
         inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
     ) -> list[Tensor | None]:
         found = bprop(
-            *with_tensors(args, inputs), with_tensors(output, outputs), with_tensors(output, cotangents)
+            *with_tensors(args, inputs), with_tensors(output, outputs), structured_like(output, cotangents)
         )
         found = found if isinstance(found, (tuple, list)) else (found,)
         if len(found) != len(args):
@@ -241,9 +262,7 @@ def call_with_bprop(forward: Callable[..., Any], bprop: Callable[..., Any], args
         flat: list[Tensor | None] = []
         for arg, gradient in zip(args, found):
             wanted = tensors_in(arg)
-            given = (
-                [None] * len(wanted) if gradient is None or not wanted else tensors_in(_as_tensors(gradient))
-            )
+            given = [None] * len(wanted) if gradient is None else counterparts(arg, gradient)
             if len(given) != len(wanted):
                 raise ValueError(
                     f"bprop returned {len(given)} gradients for an input with {len(wanted)} tensors."

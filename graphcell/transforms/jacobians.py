@@ -8,10 +8,15 @@ from typing import Any
 from graphcell.tensor.functional import zeros_like
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.differentiation import differentiate, linearize, pulled_back
-from graphcell.transforms.gradients import Transformed, differentiated_outputs, weight_list
+from graphcell.transforms.gradient_trees import counterparts, structured_like
+from graphcell.transforms.gradients import (
+    Transformed,
+    differentiated_part,
+    like_weights,
+    require_flags,
+    weight_list,
+)
 from graphcell.transforms.trees import tensors_in, with_tensors
-
-__all__ = ["jvp", "vjp", "vjp_at"]
 
 
 def vjp(fn: Callable[..., Any], *inputs: Any, weights: Any = None, has_aux: bool = False) -> tuple[Any, ...]:
@@ -22,22 +27,21 @@ def vjp(fn: Callable[..., Any], *inputs: Any, weights: Any = None, has_aux: bool
     weights)`. With `has_aux` only the first output is differentiated, and the others are a third result.
     """
     _require_tensors(inputs, "vjp")
+    require_flags(has_aux=has_aux)
     call = _Call(fn)
 
     def forward(stand_ins: list[Tensor]) -> tuple[list[Tensor], None, Any]:
         output = call(*with_tensors(inputs, stand_ins))
-        return differentiated_outputs(output, has_aux), None, output
+        return tensors_in(differentiated_part(output, has_aux)), None, output
 
     output, linearization, saved = linearize(forward, tensors_in(inputs), weight_list(weights))
-    shapes = [tensor.shape for tensor in differentiated_outputs(output, has_aux)]
-    count = len(tensors_in(inputs))
+    differentiated, count = differentiated_part(output, has_aux), len(tensors_in(inputs))
 
     def pullback(*v: Any) -> Any:
-        found = pulled_back(lambda: _matching(v, shapes, "output"), linearization, saved)
-        of_inputs = with_tensors(inputs, found[:count])
-        if weights is None:
-            return of_inputs
-        return of_inputs, found[count] if isinstance(weights, Tensor) else tuple(found[count:])
+        given = v[0] if len(v) == 1 else v
+        found = pulled_back(lambda: _matching(given, differentiated, "output"), linearization, saved)
+        of_inputs = structured_like(inputs, found[:count])
+        return of_inputs if weights is None else (of_inputs, like_weights(weights, found[count:]))
 
     return (output[0], pullback, _auxiliary(output)) if has_aux else (output, pullback)
 
@@ -76,12 +80,14 @@ class _Backward(Transformed):
 class _Forward(Transformed):
     def _invoke(self, /, inputs: Any, v: Any, has_aux: bool) -> Any:
         _require_tensors(_arguments(inputs), "jvp")
-        directions = _matching(v, [tensor.shape for tensor in tensors_in(inputs)], "input")
+        directions = _matching(v, inputs, "input")
         output, pullback, *aux = vjp(self.fn, *_arguments(inputs), has_aux=has_aux)
         # The pullback is linear, so its own gradient is the same everywhere, and is its transpose.
         zeros = [zeros_like(tensor) for tensor in tensors_in(output)]
-        _, changes, _ = differentiate(lambda u: (tensors_in(pullback(u)), directions, None), zeros, [])
-        return (output, with_tensors(output, changes), *aux)
+        _, changes, _ = differentiate(
+            lambda u: (tensors_in(pullback(with_tensors(output, u))), directions, None), zeros, []
+        )
+        return (output, structured_like(output, changes), *aux)
 
 
 def _arguments(inputs: Any) -> tuple[Any, ...]:
@@ -100,8 +106,9 @@ def _require_tensors(inputs: Sequence[Any], name: str) -> None:
             raise TypeError(f"The inputs of {name} must be Tensors, but input {position} is {value!r}.")
 
 
-def _matching(v: Any, shapes: list[tuple[int, ...]], side: str) -> list[Tensor]:
-    given = [tensor.shape for tensor in tensors_in(v)]
+def _matching(v: Any, value: Any, side: str) -> list[Tensor]:
+    found = counterparts(value, v)
+    shapes, given = [tensor.shape for tensor in tensors_in(value)], [tensor.shape for tensor in found]
     if given != shapes:
         raise ValueError(f"v needs a Tensor for each {side}, of the shapes {shapes}, but it has {given}.")
-    return tensors_in(v)
+    return found

@@ -70,6 +70,27 @@ def test_structured_arguments_outputs_and_seeds():
     assert_same(found, ([f32(4), f32(20)], {"k": f32(2), "n": i32(0)}))
 
 
+def test_what_is_no_tensor_inside_an_argument_has_no_gradient():
+    assert_same(gc.grad(lambda pair: pair[0] * pair[1])((Y, 2.0)), (f32(2), None))
+
+
+def test_seeds_are_matched_by_key_and_may_be_numbers():
+    slope = gc.grad(lambda x: {"a": x, "b": (x * 10, 1.0)}, sens_param=True)
+    assert slope(Y, {"b": (f32(1), 1.0), "a": 0.5}) == 10.5
+    assert gc.grad(lambda x: x, sens_param=True)(Y.astype(gc.float64), 0.1).item() == 0.1
+
+
+def test_an_array_among_the_inputs_has_its_place_among_the_gradients():
+    found = ops.GradOperation(get_all=True)(lambda a, b: a * b)(np.float32([2]), f32([3]))
+    assert_same(found, (f32([3]), f32([2])))
+
+
+def test_weights_from_an_iterator_serve_every_call():
+    net = Product()
+    slopes = gc.grad(net, None, net.get_parameters())
+    assert [len(slopes(X, Y)) for _ in range(2)] == [2, 2]
+
+
 def test_one_tensor_in_two_roles_gets_two_gradients():
     x = f32(3)
     assert_same(gc.grad(lambda a, b: a * b * b * x, (0, 1))(x, x), (f32(27), f32(54)))
@@ -204,7 +225,12 @@ def test_gradient_functions_that_are_made_anew_share_their_code():
         (lambda: gc.grad(abs, 1)(X), ValueError),
         (lambda: gc.grad(abs)("text"), TypeError),
         (lambda: gc.grad(abs, has_aux=True)(X), ValueError),
+        (lambda: gc.grad(abs, has_aux=1), TypeError),
+        (lambda: gc.grad(abs, None, Product()), TypeError),
+        (lambda: gc.grad(lambda x: "text")(X), TypeError),
+        (lambda: gc.grad(lambda x: {"a": x}, sens_param=True)(X, {"b": X}), ValueError),
         (lambda: ops.GradOperation(get_all=1), TypeError),
+        (lambda: ops.HyperMap()(abs), TypeError),
     ],
 )
 def test_bad_arguments_are_refused(make, error):
