@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import operator
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -29,7 +30,7 @@ from graphcell.nn.cell import Cell
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.parameter_slices import whole_parameters
-from graphcell.transforms.trees import children, map_tensors
+from graphcell.transforms.trees import children, map_tensors, with_children
 
 
 def export(
@@ -54,13 +55,11 @@ def export(
 
 def _own_tensors(input: Any) -> Any:
     """Each is a new tensor, since one sample may stand for several inputs."""
-    if isinstance(input, np.ndarray):
+    if isinstance(input, (np.ndarray, Tensor)):
         return Tensor(input)
-    if type(input) in (list, tuple):
-        return type(input)(map(_own_tensors, input))
-    if type(input) is dict:
-        return {key: _own_tensors(value) for key, value in input.items()}
-    return map_tensors(Tensor, input)
+    parts = children(input)
+    owned = [*map(_own_tensors, parts)]
+    return input if all(map(operator.is_, parts, owned)) else with_children(input, owned)
 
 
 def _translated(net: Callable[..., Any], inputs: Sequence[Any]) -> Writer:
@@ -92,7 +91,7 @@ def _translated(net: Callable[..., Any], inputs: Sequence[Any]) -> Writer:
 
 
 def _name_of(input: Input) -> str:
-    return getattr(input.tensor, "name", None) or input.label.removeprefix("net.")
+    return getattr(input.tensor, "name", None) or input.label.removeprefix("callee.").removeprefix("net.")
 
 
 def _captured(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Capture, list[str]]:
@@ -104,6 +103,7 @@ def _captured(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Capture, 
 
     def call(*args: Any) -> list[Tensor]:
         leaves = _leaves(net(*map_tensors(Tensor, args)), "output")
+        leaves = [(name, leaf) for name, leaf in leaves if _is_output(name, leaf)]
         at_compile_time(note, *[name for name, _ in leaves])
         return [Tensor(leaf) for _, leaf in leaves]
 
@@ -118,9 +118,20 @@ def _captured(net: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Capture, 
     return found, names
 
 
+def _is_output(name: str, value: Any) -> bool:
+    if value is None or isinstance(value, str):
+        return False
+    if not isinstance(value, (Tensor, np.ndarray, np.generic, bool, int, float, complex)):
+        raise ExportError(
+            f"Cannot export to ONNX: {name} is a {type(value).__name__}. "
+            "Return tensors, alone or in tuples, lists, dicts or dataclasses."
+        )
+    return True
+
+
 def _leaves(value: Any, name: str) -> list[tuple[str, Any]]:
-    """The tensors and numbers in `value`, each named by the way to it."""
-    if isinstance(value, (Tensor, np.ndarray, bool, int, float)):
+    """What is in the containers of `value`, each named by the way to it."""
+    if not isinstance(value, (tuple, list, dict)) and not dataclasses.is_dataclass(value):
         return [(name, value)]
     parts = children(value)
     if isinstance(value, dict):
@@ -151,7 +162,8 @@ def _returned_part(found: Capture, count: int) -> Graph:
     def origin(position: int) -> Origin:
         return origins.get(graph.outputs[position], UNKNOWN)
 
-    for position, written in found.updates.items():
+    if found.updates:
+        position, written = next(iter(found.updates.items()))
         raise refusal(
             f"a file holds no state, and this changes {_name_of(found.inputs[written])}. "
             "Dropout and batch normalisation stop doing so after set_train(False)",

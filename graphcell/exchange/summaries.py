@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -55,11 +55,8 @@ class Summary:
 
 
 def _columns(row: Row) -> tuple[str, str, str]:
-    cell = (
-        f"{'  ' * (row.name.count('.') + 1)}{row.name.rpartition('.')[2]}: {row.kind}"
-        if row.name
-        else row.kind
-    )
+    path = row.name.split(".")
+    cell = f"{'  ' * len(path)}{path[-1]}: {row.kind}" if row.name else row.kind
     outputs = " or ".join(", ".join(map(str, shapes)) for shapes in row.outputs)
     return cell, outputs, f"{row.parameters:,}" if row.parameters else ""
 
@@ -75,17 +72,16 @@ def summary(net: Cell, *inputs: Any, depth: int | None = None) -> Summary:
         arguments.integer("summary", "depth", depth, least=0)
     outputs = _outputs(net, [Tensor(x) if isinstance(x, np.ndarray) else x for x in inputs]) if inputs else {}
     rows = [
-        Row(
-            name,
-            type(cell).__name__,
-            tuple(outputs.get(name, ())),
-            sum(p.size for p in cell.get_parameters()),
-        )
+        Row(name, type(cell).__name__, tuple(outputs.get(name, ())), _size(cell.get_parameters()))
         for name, cell in net.cells_and_names()
         if depth is None or not name or name.count(".") < depth
     ]
-    trainable = sum(parameter.size for parameter in net.trainable_params())
+    trainable = _size(net.trainable_params())
     return Summary(tuple(rows), rows[0].parameters, trainable, sum(p.nbytes for p in net.get_parameters()))
+
+
+def _size(parameters: Iterable[Tensor]) -> int:
+    return sum(parameter.size for parameter in parameters)
 
 
 def _outputs(net: Cell, inputs: Sequence[Any]) -> dict[str, list[Outputs]]:

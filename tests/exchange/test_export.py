@@ -1,3 +1,4 @@
+import collections
 import inspect
 import re
 
@@ -124,6 +125,19 @@ def test_inputs_and_outputs_are_named_after_the_code(tmp_path):
     np.testing.assert_array_equal(x.asnumpy(), floats(2))
 
 
+def test_each_array_in_a_named_tuple_is_an_input_and_a_plain_tensor_is_named_by_its_path(tmp_path):
+    class Shifted(nn.Cell):
+        def construct(self, pair):
+            return pair.a * pair.b + self.shift, np.float32(3), None
+
+    net, pair = Shifted(), collections.namedtuple("Pair", "a b")(floats(2), floats(2))
+    net.shift = Tensor([1.0, 2.0])
+    exported = Exported(tmp_path, net, pair)
+    assert [input.name for input in exported.graph.input] == ["pair.a", "pair.b"]
+    assert "shift" in [tensor.name for tensor in exported.graph.initializer]
+    assert [x.tolist() for x in exported(np.float32([1, 2]), np.float32([3, 4]))] == [[4, 10], 3]
+
+
 def test_a_tensor_inside_an_argument_is_an_input_and_not_a_weight(tmp_path):
     class Batch:
         def __init__(self, x):
@@ -226,6 +240,8 @@ def test_arguments_are_checked_and_the_suffix_is_added(tmp_path):
         gc.export(net, floats(1, 3), file_name=tmp_path / "net")
     with pytest.raises(ExportError, match="no tensor"):
         gc.export(lambda x: None, x, file_name=tmp_path / "net")
+    with pytest.raises(ExportError, match=r"output\.1 is a set"):
+        gc.export(lambda x: (x, set()), x, file_name=tmp_path / "net")
     gc.export(net, x, file_name=str(tmp_path / "net.v1"))
     assert [file.name for file in tmp_path.iterdir()] == ["net.v1.onnx"]
 

@@ -15,6 +15,7 @@ from graphcell.frontend.capture import capture
 from graphcell.ir.graph import replay, trace
 from graphcell.ir.primitive import PRIMITIVES, contents
 from graphcell.ir.primitives import indexing
+from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.simplify import simplify
 from graphcell.ir.values import Array
 from tests.exchange.runtime import Exported, assert_same, session_of
@@ -105,6 +106,11 @@ def test_integers_keep_their_meaning_at_their_limits(dtype, tmp_path):
     names = "add sub mul div floor_div mod rem maximum minimum eq ne lt le and or xor shift_left shift_right"
     check_primitives(tmp_path, applying(names), *all_pairs(numbers, dtype))
     check_primitives(tmp_path, applying("neg abs sign not"), np.array(numbers, dtype))
+
+    def sums_and_powers(x):
+        return [PRIMITIVES["reduce_sum"](x, axes=(0, 2)), PRIMITIVES["pow"](x, full_like(x, 39))]
+
+    check_primitives(tmp_path, sums_and_powers, np.stack(all_pairs(numbers, dtype)))
 
 
 def test_floats_keep_their_meaning_at_nan_and_infinity(tmp_path):

@@ -144,8 +144,19 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
 }
 
 
+def _power(scope: Scope, node: Node) -> Term:
+    """Runtimes raise integers to a power as floats, so a constant power of one is multiplied out."""
+    x, exponent = scope.terms[node.inputs[0]], node.inputs[1].fill
+    if x.dtype.is_inexact or exponent is None or exponent < 1:
+        return _rule(scope, node)
+    power = x
+    for bit in f"{exponent:b}"[1:]:
+        power = power * power * x if bit == "1" else power * power
+    return power
+
+
 def _rule(scope: Scope, node: Node, **params: Any) -> Term:
     return _FORMULAS[node.primitive.name](*[scope.terms[var] for var in node.inputs], **params)
 
 
-RULES: dict[str, Rule] = dict.fromkeys(_FORMULAS, _rule)
+RULES: dict[str, Rule] = dict.fromkeys(_FORMULAS, _rule) | {"pow": _power}

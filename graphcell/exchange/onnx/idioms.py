@@ -107,11 +107,8 @@ def _gelu(scope: Scope, found: Found) -> Term:
 
 @_idiom("div", ("reduce_sum", ("windows", "x")), "count")
 def _average_pool(scope: Scope, found: Found) -> Term | None:
-    x, total, (window, strides) = (
-        found["x"],
-        found["reduce_sum"],
-        map(found["windows"].params.get, ("window", "strides")),
-    )
+    x, total, sliding = found["x"], found["reduce_sum"], found["windows"].params
+    window, strides = sliding["window"], sliding["strides"]
     is_mean = total.params["axes"] == tuple(range(x.ndim, x.ndim + len(window)))
     if not is_mean or found["count"].fill != math.prod(window) or x.ndim != len(window) + 2:
         return None

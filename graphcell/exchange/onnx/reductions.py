@@ -21,7 +21,18 @@ def _accumulate(kind: str, neutral: int, scope: Scope, node: Node, axes: Ints) -
     x = scope.whole(node.inputs[0])
     if 0 in x.shape:
         return scope.writer.constant(neutral, x.dtype)
+    if kind == "ReduceSum" and x.dtype.is_integer:
+        return _exact_sum(x, axes)
     return reduced(kind, x.cast(dtypes.accumulator(x.dtype)), axes).cast(x.dtype)
+
+
+def _exact_sum(x: Term, axes: Ints) -> Term:
+    """The last of the running sums. ONNX Runtime's ReduceSum adds integers as floats."""
+    for axis in reversed(axes):
+        x = x.then("CumSum", x.shape, axis).then(
+            "Gather", x.shape[:axis] + x.shape[axis + 1 :], -1, axis=axis
+        )
+    return x
 
 
 def _extreme(kind: str, scope: Scope, node: Node, axes: Ints) -> Term:

@@ -81,7 +81,9 @@ class Scope:
         match pattern:
             case str():
                 return found.setdefault(pattern, var) is var
-            case int() | float():
+            case int():
+                return bool(var.fill == pattern)
+            case float():
                 return var.fill is not None and math.isclose(var.fill, pattern, rel_tol=1e-7)
             case Along():
                 source = self._repeated(var, pattern.axes(var.ndim))
