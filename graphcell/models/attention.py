@@ -36,8 +36,8 @@ def token_ids(model: nn.Cell, input_ids: Tensor, most: int, **alike: Tensor | No
             f"with a length from 1 to {most}, got {ids.shape}."
         )
     for name, other in alike.items():
-        if other is not None and other.shape != ids.shape:
-            raise ValueError(f"{name} must have the shape of input_ids, {ids.shape}, got {other.shape}.")
+        if other is not None and (shape := arguments.as_tensor(other).shape) != ids.shape:
+            raise ValueError(f"{name} must have the shape of input_ids, {ids.shape}, got {shape}.")
     return ids
 
 
@@ -61,7 +61,7 @@ class FeedForward(nn.Cell):
     def __init__(self, width: int, inner: int, activation: str, spread: float, output_spread: float) -> None:
         super().__init__()
         self.expand = dense(width, inner, spread)
-        self.activation = ACTIVATIONS[activation]()
+        self.activation = ACTIVATIONS[activation.lower()]()
         self.output = dense(inner, width, output_spread)
 
     def construct(self, x: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ class KeyValueCache:
     """The keys and values of the tokens that a decoder has seen. `GPT2.new_cache` makes one.
 
     Its tensors keep their shapes and are written in place, so one compiled step serves every position.
-    A call that would overfill it raises IndexError.
+    A call that would overfill it raises IndexError. `length` counts the slots in use, of `capacity`.
     """
 
     def __init__(self, layers: int, shape: tuple[int, int, int, int], like: Tensor) -> None:
@@ -80,15 +80,22 @@ class KeyValueCache:
             return F.zeros(shape, dtype).to(like.place)
 
         batch, _, self.capacity, _ = shape
-        self.layers = [(zeros(shape, like.dtype), zeros(shape, like.dtype)) for _ in range(layers)]
-        self.present = zeros((batch, self.capacity), dtypes.bool_)  # false for padding and for free slots
+        self._layers = [(zeros(shape, like.dtype), zeros(shape, like.dtype)) for _ in range(layers)]
+        self._present = zeros((batch, self.capacity), dtypes.bool_)  # false for padding and for free slots
         self.length = zeros((), dtypes.int64)
 
-    def take_slots(self, present: Tensor) -> Tensor:
+    def _take_slots(self, present: Tensor) -> Tensor:
         """The slots for some more tokens. `present` (batch, tokens) is false for those that are padding."""
-        if present.shape[0] != self.present.shape[0]:
-            raise ValueError(f"The cache is for a batch of {self.present.shape[0]}, not {present.shape[0]}.")
+        if present.shape[0] != len(self._present):
+            raise ValueError(f"The cache is for a batch of {len(self._present)}, not {present.shape[0]}.")
         slots = self.length + F.arange(present.shape[1])
-        self.present[:, slots] = present
+        self._present[:, slots] = present
         self.length[...] = self.length + present.shape[1]
         return slots
+
+    def _stored(self, layer: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """All of a layer's keys and values, once these are in their slots."""
+        keys, values = self._layers[layer]
+        keys[:, :, slots] = key
+        values[:, :, slots] = value
+        return keys.astype(key.dtype, copy=False), values.astype(value.dtype, copy=False)

@@ -39,7 +39,7 @@ class Sampler:
         tokens = np.arange(len(logits))
         if self.top_k is not None and self.top_k < len(tokens):
             tokens = np.argpartition(-logits, self.top_k)[: self.top_k]
-        weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / self.temperature)
+        weights = np.exp((logits[tokens] - logits.max()) / self.temperature)
         if self.top_p is not None:
             order = np.argsort(-weights, kind="stable")
             kept = order[: np.searchsorted(weights[order].cumsum(), self.top_p * weights.sum()) + 1]
@@ -63,7 +63,7 @@ def generate(model: GPT2, prompt: Any, count: int, sampler: Sampler, stop_token:
 def continuations(
     model: GPT2, prompts: Sequence[Any], count: int, sampler: Sampler, stop_token: int | None
 ) -> Iterator[tuple[int, int]]:
-    """Each new token, with the number of its prompt."""
+    """Each new token, with the number of its prompt. The arguments are checked at once."""
     count, most = arguments.integer(_OWNER, "max_new_tokens", count, least=0), model.config.n_positions
     if stop_token is not None:
         arguments.integer(_OWNER, "stop_token", stop_token, least=0)
@@ -73,9 +73,13 @@ def continuations(
         raise ValueError(
             f"A prompt of {longest} tokens and {count} new ones exceed the model's {most} positions."
         )
+    return _decoded(model, rows, min(padded_length(longest), most), count, sampler, stop_token)
 
+
+def _decoded(
+    model: GPT2, rows: list[NDArray], width: int, count: int, sampler: Sampler, stop_token: int | None
+) -> Iterator[tuple[int, int]]:
     # Padding goes in front, so that every prompt ends in the last column.
-    width = min(padded_length(longest), most)
     ids = np.stack([np.pad(row, (width - len(row), 0)) for row in rows])
     mask: Tensor | None = Tensor(np.arange(width) >= width - np.array([[len(row)] for row in rows]))
     cache = model.new_cache(len(rows), padded_length(width + count, least=128))
@@ -85,7 +89,7 @@ def continuations(
             logits = model(Tensor(ids), mask, cache, last_only=True).to("cpu").asnumpy()
         ids, mask = np.zeros((len(rows), 1), np.int64), None
         for row in unfinished:
-            ids[row] = sampler(logits[row, 0])
+            ids[row] = sampler(logits[row, 0].astype(np.float64))
         unfinished = [row for row in unfinished if ids[row, 0] != stop_token]
         if not unfinished:
             return

@@ -26,8 +26,6 @@ from graphcell.tensor import functional as F
 from graphcell.tensor.initializers import Normal
 from graphcell.tensor.tensor import Tensor
 
-Memory = tuple[Tensor, Tensor]  # one layer's cached keys and values
-
 
 @dataclass(frozen=True)
 class GPT2Config(Config):
@@ -68,37 +66,35 @@ class GPT2Config(Config):
 
 
 class CausalAttention(nn.Cell):
-    def __init__(self, config: GPT2Config, output_spread: float) -> None:
+    def __init__(self, config: GPT2Config, layer: int, output_spread: float) -> None:
         super().__init__()
-        self.heads = config.n_head
+        self.layer, self.heads = layer, config.n_head
         self.inputs = dense(config.n_embd, 3 * config.n_embd, config.initializer_range)
         self.dropout = nn.Dropout(p=config.attn_pdrop)
         self.output = dense(config.n_embd, config.n_embd, output_spread)
 
-    def construct(self, x: Tensor, hidden: Tensor, memory: Memory | None, slots: Tensor) -> Tensor:
+    def construct(self, x: Tensor, hidden: Tensor, cache: KeyValueCache | None, slots: Tensor) -> Tensor:
         query, key, value = [split_heads(part, self.heads) for part in F.split(self.inputs(x), x.shape[2], 2)]
-        if memory is not None:
-            memory[0][:, :, slots] = key
-            memory[1][:, :, slots] = value
-            key, value = memory
+        if cache is not None:
+            key, value = cache._stored(self.layer, slots, key, value)
         return self.output(attend(query, key, value, hidden, self.dropout))
 
 
 class DecoderBlock(nn.Cell):
-    def __init__(self, config: GPT2Config) -> None:
+    def __init__(self, config: GPT2Config, layer: int) -> None:
         super().__init__()
         width, spread = config.n_embd, config.initializer_range
         output_spread = spread / math.sqrt(2 * config.n_layer)  # all the blocks add into one sum
         self.attention_norm = nn.LayerNorm((width,), epsilon=config.layer_norm_epsilon)
-        self.attention = CausalAttention(config, output_spread)
+        self.attention = CausalAttention(config, layer, output_spread)
         self.mlp_norm = nn.LayerNorm((width,), epsilon=config.layer_norm_epsilon)
         self.mlp = FeedForward(
             width, config.n_inner or 4 * width, config.activation_function, spread, output_spread
         )
         self.dropout = nn.Dropout(p=config.resid_pdrop)
 
-    def construct(self, x: Tensor, hidden: Tensor, memory: Memory | None, slots: Tensor) -> Tensor:
-        x = x + self.dropout(self.attention(self.attention_norm(x), hidden, memory, slots))
+    def construct(self, x: Tensor, hidden: Tensor, cache: KeyValueCache | None, slots: Tensor) -> Tensor:
+        x = x + self.dropout(self.attention(self.attention_norm(x), hidden, cache, slots))
         return x + self.dropout(self.mlp(self.mlp_norm(x)))
 
 
@@ -122,7 +118,7 @@ class GPT2(Pretrained):
         self.tokens = nn.Embedding(config.vocab_size, config.n_embd, embedding_table=init)
         self.positions = nn.Embedding(config.n_positions, config.n_embd, embedding_table=init)
         self.dropout = nn.Dropout(p=config.embd_pdrop)
-        self.blocks = nn.CellList([DecoderBlock(config) for _ in range(config.n_layer)])
+        self.blocks = nn.CellList([DecoderBlock(config, layer) for layer in range(config.n_layer)])
         self.norm = nn.LayerNorm((config.n_embd,), epsilon=config.layer_norm_epsilon)
 
     def construct(
@@ -138,10 +134,12 @@ class GPT2(Pretrained):
         and are added to it. `last_only` gives the logits after the last token alone, with a length of 1.
         """
         ids = token_ids(self, input_ids, self.config.n_positions, attention_mask=attention_mask)
+        if cache is not None and len(cache._layers) != len(self.blocks):
+            raise ValueError(f"The cache is for {len(cache._layers)} layers, not {len(self.blocks)}.")
         positions, slots, hidden = self._layout(ids, attention_mask, cache)
         x = self.dropout(self.tokens(ids) + self.positions(positions))
-        for index, block in enumerate(self.blocks):
-            x = block(x, hidden, None if cache is None else cache.layers[index], slots)
+        for block in self.blocks:
+            x = block(x, hidden, cache, slots)
         x = self.norm(x[:, -1:] if last_only else x)
         return x @ self.tokens.embedding_table.T
 
@@ -153,8 +151,8 @@ class GPT2(Pretrained):
         present = F.ones_like(ids, dtype=dtypes.bool_) if mask is None else F.not_equal(mask, 0)
         positions = present.astype(dtypes.int64).cumsum(1) - 1
         if cache is not None:
-            positions = positions + cache.present.astype(dtypes.int64).sum(1, keepdims=True)
-            slots, present = cache.take_slots(present), cache.present
+            positions = positions + cache._present.astype(dtypes.int64).sum(1, keepdims=True)
+            slots, present = cache._take_slots(present), cache._present
         later = slots[:, None] < F.arange(present.shape[1])
         return F.maximum(positions, 0), slots, later | ~present[:, None, None]
 
@@ -200,7 +198,5 @@ class GPT2(Pretrained):
     ) -> Iterator[int]:
         """`generate` for one prompt, giving each id as soon as it is chosen."""
         sampler = generation.Sampler(temperature, top_k, top_p, seed)
-        return (
-            token
-            for _, token in generation.continuations(self, [prompt], max_new_tokens, sampler, stop_token)
-        )
+        found = generation.continuations(self, [prompt], max_new_tokens, sampler, stop_token)
+        return (token for _, token in found)

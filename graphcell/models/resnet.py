@@ -63,7 +63,8 @@ class ResNetConfig(Config):
         if self.labels is not None and len(self.labels) != self.num_classes:
             raise ValueError(f"ResNetConfig has {len(self.labels)} 'labels' for {self.num_classes} classes.")
         arguments.number(self, "crop_fraction", self.crop_fraction, 0, 1, "(]")
-        arguments.choice(self, "interpolation", self.interpolation, INTERPOLATIONS)
+        chosen = arguments.choice(self, "interpolation", self.interpolation, INTERPOLATIONS)
+        object.__setattr__(self, "interpolation", chosen)
 
     @classmethod
     def _options(cls, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -143,6 +144,10 @@ class ResNet(Pretrained):
         `image` is a file's name, a PIL image, or an array of uint8 with the channels last.
         """
         config = self.config
+        if not config.in_channels == len(config.mean) == len(config.std) == 3:
+            raise ValueError(
+                "preprocess gives RGB, so it needs 3 'in_channels', and a mean and std for each."
+            )
         return prepared(
             image, config.image_size, config.crop_fraction, config.interpolation, config.mean, config.std
         )

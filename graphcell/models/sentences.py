@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcell import nn
 from graphcell.ir.values import NDArray
-from graphcell.models.bert import Bert
+from graphcell.models.bert import Bert, BertClassifier
 from graphcell.models.checkpoints import Checkpoint, Location
 from graphcell.models.pretrained import not_training, padded_length
 from graphcell.nn import arguments
@@ -36,6 +36,8 @@ class SentenceEncoder(nn.Cell):
     ) -> None:
         super().__init__()
         self.bert = arguments.instance(self, "bert", bert, Bert, "a Bert")
+        if isinstance(bert, BertClassifier):
+            raise TypeError("SentenceEncoder needs a Bert that gives vectors, not a BertClassifier.")
         self.pooling = arguments.choice(self, "pooling", pooling, ("mean", "cls"))
         self.normalize = arguments.flag(self, "normalize", normalize)
         most = bert.config.max_position_embeddings

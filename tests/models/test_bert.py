@@ -67,6 +67,11 @@ def test_pooling_follows_the_checkpoint_or_is_refused(folder, eager):
         )
 
 
+def test_a_classifier_cannot_encode_sentences(folder):
+    with pytest.raises(TypeError, match="not a BertClassifier"):
+        models.SentenceEncoder(models.BertClassifier.from_pretrained(folder))
+
+
 def test_inputs_of_the_wrong_shape_are_named(folder):
     bert = models.Bert.from_pretrained(folder)
     with pytest.raises(ValueError, match=r"length from 1 to 20, got \(1, 21\)"):

@@ -47,6 +47,17 @@ def test_a_cache_gives_the_logits_of_the_whole_text_until_it_is_full(model):
     assert int(cache.length) == 6
 
 
+def test_the_cache_is_filled_in_half_precision_too(model):
+    cache, ids = model.to_float(gc.float16).new_cache(1, 4), [3, 1, 4, 1]
+    pieces = [model(Tensor([ids[start : start + 2]]), cache=cache).asnumpy()[0] for start in (0, 2)]
+    np.testing.assert_allclose(np.vstack(pieces), gpt2_logits(WEIGHTS, ids), atol=0.05)
+
+
+def test_a_stream_refuses_a_bad_prompt_before_it_is_read():
+    with pytest.raises(ValueError, match="at least one token"):
+        models.GPT2(tiny.GPT2).stream([], 5)
+
+
 def test_a_batch_of_prompts_continues_each_as_it_would_alone(model, eager):
     prompts = [[3], [5, 9, 2, 6, 5], list(range(20)) + [7] * 10]
     expected = [greedy(prompt, 10) for prompt in prompts]
