@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,8 +11,8 @@ from graphcell.nn import arguments
 from graphcell.train.checkpoint_file import is_storable
 
 __all__ = [
-    "ConstantLR", "CosineAnnealingLR", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR",
-    "ReduceLROnPlateau", "StepLR",
+    "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR", "LRScheduler",
+    "LambdaLR", "LinearLR", "MultiStepLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip
 
 
@@ -72,13 +73,15 @@ class LambdaLR(LRScheduler):
     """The first rate times `lr_lambda(steps)`. Give one function, or one for each group."""
 
     def __init__(self, optimizer: Any, lr_lambda: Callable[[int], float] | Sequence[Any]) -> None:
-        self.lr_lambdas = (
-            [lr_lambda] * len(optimizer.param_groups) if callable(lr_lambda) else list(lr_lambda)
-        )
+        self._lambdas = lr_lambda if callable(lr_lambda) else list(lr_lambda)
         super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
-        return [base * f(self.last_epoch) for base, f in zip(self.base_lrs, self.lr_lambdas, strict=True)]
+        groups = len(self.base_lrs)
+        functions = [self._lambdas] * groups if callable(self._lambdas) else self._lambdas
+        if len(functions) != groups:
+            raise ValueError(f"LambdaLR got {len(functions)} functions for {groups} groups.")
+        return [base * function(self.last_epoch) for base, function in zip(self.base_lrs, functions)]
 
 
 class StepLR(LRScheduler):
@@ -160,8 +163,60 @@ class CosineAnnealingLR(LRScheduler):
         super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
-        height = (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
+        if not self.last_epoch:
+            return self.get_last_lr()
+        before, now = (_half_cosine(step / self.T_max) for step in (self.last_epoch - 1, self.last_epoch))
+        if not before:  # at the bottom, from where it rises again
+            rises = [(base - self.eta_min) * now for base in self.base_lrs]
+            return [rate + rise for rate, rise in zip(self.get_last_lr(), rises)]
+        return [self.eta_min + (rate - self.eta_min) * now / before for rate in self.get_last_lr()]
+
+
+def _half_cosine(progress: float) -> float:
+    """Falls from 1 to 0."""
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Half a cosine from the first rate to `eta_min` in `T_0` steps, then again, `T_mult` times as long."""
+
+    def __init__(self, optimizer: Any, T_0: int, T_mult: int = 1, eta_min: float = 0.0) -> None:
+        self.T_0, self.T_mult = arguments.integer(self, "T_0", T_0), arguments.integer(self, "T_mult", T_mult)
+        self.eta_min = arguments.number(self, "eta_min", eta_min)
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        step, period = self.last_epoch, self.T_0
+        while self.T_mult > 1 and step >= period:
+            step, period = step - period, period * self.T_mult
+        height = _half_cosine(step % period / period)
         return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
+
+
+class SequentialLR(LRScheduler):
+    """Follows each of `schedulers` in turn, from the first rate. The next takes over at each milestone."""
+
+    def __init__(self, optimizer: Any, schedulers: Sequence[LRScheduler], milestones: Sequence[int]) -> None:
+        self._schedulers = [
+            arguments.instance(self, "schedulers", each, LRScheduler, "LRSchedulers") for each in schedulers
+        ]
+        if any(each.optimizer is not optimizer for each in self._schedulers):
+            raise ValueError("SequentialLR needs schedulers of its own optimizer.")
+        self.milestones = [arguments.integer(self, "milestones", step) for step in milestones]
+        if len(self.milestones) != len(self._schedulers) - 1 or sorted(set(milestones)) != self.milestones:
+            raise ValueError(
+                f"SequentialLR needs {len(self._schedulers) - 1} rising milestones, got {self.milestones}."
+            )
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        turn = bisect.bisect_right(self.milestones, self.last_epoch)
+        scheduler = self._schedulers[turn]
+        scheduler.last_epoch = self.last_epoch - [0, *self.milestones][turn]
+        if not scheduler.last_epoch:
+            for group, rate in zip(self.optimizer.param_groups, self.base_lrs):
+                group["lr"] = rate
+        return scheduler.get_lr()
 
 
 class ReduceLROnPlateau(_Stateful):
@@ -187,7 +242,7 @@ class ReduceLROnPlateau(_Stateful):
         self.threshold_mode = arguments.choice(self, "threshold_mode", threshold_mode, ("rel", "abs"))
         self.cooldown = arguments.integer(self, "cooldown", cooldown, 0)
         self.min_lr, self.eps = arguments.number(self, "min_lr", min_lr), arguments.number(self, "eps", eps)
-        self.best = math.inf if mode == "min" else -math.inf
+        self.best = math.inf if self.mode == "min" else -math.inf
         self.num_bad_epochs = self.cooldown_counter = 0
 
     def _improves(self, value: float) -> bool:
