@@ -15,11 +15,11 @@ from graphcell.nn.learning_rate_schedule import *  # noqa: F403
 from graphcell.nn.loss import *  # type: ignore[no-redef]  # noqa: F403
 from graphcell.nn.metrics import *  # noqa: F403
 from graphcell.nn.optim import *  # noqa: F403
-from graphcell.nn.sharding import PipelineCell
+from graphcell.nn.sharding import MicroBatchInterleaved, PipelineCell
 from graphcell.nn.wrap import *  # noqa: F403
 
 if not _typing.TYPE_CHECKING:  # a type checker would take a computed list to be empty
     __all__ = [
-        "Cell", "Jvp", "PipelineCell", "Vjp", *dynamic_lr.__all__, *layer.__all__,
+        "Cell", "Jvp", "MicroBatchInterleaved", "PipelineCell", "Vjp", *dynamic_lr.__all__, *layer.__all__,
         *learning_rate_schedule.__all__, *loss.__all__, *metrics.__all__, *optim.__all__, *wrap.__all__,
     ]  # fmt: skip

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from graphcell.ir.dtypes import int64
 from graphcell.tensor.arguments import kind_of, to_choice, to_flag, to_float, to_int, to_ints
 from graphcell.tensor.tensor import Tensor
 from graphcell.tensor.tensor import as_tensor as as_tensor
@@ -16,6 +17,19 @@ def as_image(owner: object, sequences: Any) -> Tensor:
     if x.ndim != 3:
         raise ValueError(f"{type(owner).__name__} needs an input of shape (N, C, L), got {x.shape}.")
     return x.expand_dims(2)
+
+
+def lengths(owner: object, name: str, value: Any, batch: int, steps: int) -> Tensor:
+    """How many of a padded batch's `steps` each sample has."""
+    found = as_tensor(value)
+    if found.shape != (batch,) or not found.dtype.is_integer:
+        raise ValueError(
+            f"{_label(owner, name)} must be {batch} integers, got {found.dtype.name} of shape {found.shape}."
+        )
+    found = found.astype(int64, copy=False)
+    if ((found < 0) | (found > steps)).any():
+        raise ValueError(f"{_label(owner, name)} must each be from 0 to the {steps} steps that there are.")
+    return found
 
 
 def _label(owner: object, name: str) -> str:
@@ -54,6 +68,26 @@ def sizes(owner: object, name: str, value: Any, count: int, least: int | None = 
     if len(found) not in (1, count):
         raise ValueError(f"{_label(owner, name)} must be an int or {count} ints, not {value}")
     return found if len(found) == count else found * count
+
+
+def paddings(owner: object, padding: Any, pad_mode: str, axes: int) -> tuple[int, ...]:
+    """A convolution's padding before and after each axis, from one int, one for each axis, or all of them."""
+    if isinstance(padding, (tuple, list)) and len(padding) == axes:
+        padding = [amount for amount in padding for _ in range(2)]
+    found = sizes(owner, "padding", padding, 2 * axes, least=0)
+    if any(found) and pad_mode != "pad":
+        raise ValueError(f"{_label(owner, 'padding')} needs pad_mode='pad', got {pad_mode!r}.")
+    return found
+
+
+def groups(owner: object, group: Any, in_channels: int, out_channels: int) -> int:
+    count = integer(owner, "group", group)
+    if in_channels % count or out_channels % count:
+        raise ValueError(
+            f"{_label(owner, 'group')} must divide both numbers of channels, "
+            f"got {count} for {in_channels} and {out_channels}."
+        )
+    return count
 
 
 def number(

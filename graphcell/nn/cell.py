@@ -10,8 +10,10 @@ from graphcell.frontend import source
 from graphcell.frontend.dispatch import Program
 from graphcell.frontend.protocol import Scoped, is_taking_gradient
 from graphcell.ir.dtypes import DType
+from graphcell.nn.hooks import Hooked
 from graphcell.nn.parallel_cell import ParallelCell
 from graphcell.nn.precision import PRECISION_FLAGS, with_precision
+from graphcell.tensor import functional as F
 from graphcell.tensor.applications import require_mode_to_recompute
 from graphcell.tensor.arguments import to_flag
 from graphcell.tensor.devices import to_place
@@ -20,8 +22,10 @@ from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.compiled import Compilable
 from graphcell.transforms.gradients import call_recomputed, call_with_bprop
 
+_AROUND_CONSTRUCT = ("_boundary", "_hooks", "_precision", "_recomputes")
 
-class Cell(Compilable, Scoped, ParallelCell):
+
+class Cell(Compilable, Scoped, Hooked, ParallelCell):
     """Subclass it and define `construct`. Cells and Parameters that are attributes belong to it.
 
     A method `bprop(self, *inputs, out, dout)` replaces the gradient of the inputs.
@@ -30,6 +34,7 @@ class Cell(Compilable, Scoped, ParallelCell):
     training = False
     auto_prefix = True
     requires_grad = False
+    _is_plain = True  # until one of `_AROUND_CONSTRUCT` is set, so that a compiled call guards one, not all
     _recomputes = False
     _precision: DType | None = None
     _result_precision: DType | None = None  # under `amp`, what its results are cast back to
@@ -54,13 +59,18 @@ class Cell(Compilable, Scoped, ParallelCell):
         return super()._call(args, kwargs)
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
-        boundary = self._boundary
+        has_bprop = is_taking_gradient() and hasattr(self, "bprop")
+        if self._is_plain and not has_bprop:
+            return self.construct(*args, **kwargs)
+        boundary, hooks = self._boundary, self._hooks
         if boundary is not None:
             args = boundary.enter(*args)
+        if hooks:
+            args = self._hooked_inputs(hooks, args)
         forward = self.construct
         if self._precision is not None:
             forward = with_precision(forward, self._precision, self._result_precision)
-        if is_taking_gradient() and hasattr(self, "bprop"):
+        if has_bprop:
             if kwargs:
                 raise TypeError(f"{type(self).__name__} has a bprop, so its arguments must be positional.")
             output = call_with_bprop(forward, self.bprop, args)
@@ -68,6 +78,8 @@ class Cell(Compilable, Scoped, ParallelCell):
             output = call_recomputed(forward, args, kwargs)
         else:
             output = forward(*args, **kwargs)
+        if hooks:
+            output = self._hooked_output(hooks, args, output)
         return output if boundary is None else boundary.leave(output)
 
     def _program(self) -> Program:
@@ -77,7 +89,13 @@ class Cell(Compilable, Scoped, ParallelCell):
 
     def compile_and_run(self, *args: Any, **kwargs: Any) -> Any:
         """Call it compiled, whatever the mode."""
+        if self._is_distributed():
+            return self._call_distributed(args, kwargs)
         return self._call_compiled(args, kwargs)
+
+    def cast(self, x: Any, dtype: DType) -> Tensor:
+        """`ops.cast`, which every Cell of MindSpore 1.7 has under this name."""
+        return F.cast(x, dtype)
 
     # ---------------------------------------------------------------- members
 
@@ -88,7 +106,9 @@ class Cell(Compilable, Scoped, ParallelCell):
                 present.set_data(value)
                 return
         object.__setattr__(self, name, value)
-        if isinstance(value, (Cell, Parameter, ParameterTuple)):
+        if name in _AROUND_CONSTRUCT:
+            object.__setattr__(self, "_is_plain", False)
+        elif isinstance(value, (Cell, Parameter, ParameterTuple)):
             self._name_member(name, value)
 
     def _name_member(self, name: str, member: Any) -> None:
@@ -96,34 +116,46 @@ class Cell(Compilable, Scoped, ParallelCell):
             if self.auto_prefix:
                 member.update_parameters_name(f"{self._prefix}{name}.")
         elif isinstance(member, Parameter):
-            if member.name == UNNAMED or (self._prefix and self.auto_prefix):
+            is_tied = "." in member.name  # it has a path in another Cell, and keeps it
+            if member.name == UNNAMED or (self._prefix and self.auto_prefix and not is_tied):
                 member.name = f"{self._prefix}{name}"
         else:
             for position, parameter in enumerate(member):
                 if parameter.name == UNNAMED:
                     parameter.name = f"{self._prefix}{name}.{position}"
 
-    def update_parameters_name(self, prefix: str = "") -> None:
+    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
         """Name each Parameter under this Cell after its attribute path, with `prefix` in front."""
-        for path, cell in self._cells_and_names("", set()):
-            cell._prefix = f"{prefix}{path}." if path else prefix
-        for path, parameter in self.parameters_and_names():
+        for path, parameter in self.parameters_and_names(expand=recurse):
             parameter.name = prefix + path
+        for path, cell in self._cells_and_names("", set()) if recurse else [("", self)]:
+            cell._prefix = f"{prefix}{path}." if path else prefix
 
-    def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
-        """Add a child, as the attribute of that name."""
-        if not isinstance(child_cell, Cell):
+    def insert_child_to_cell(self, child_name: str, child_cell: Cell | None) -> None:
+        """Add or replace a child, as the attribute of that name."""
+        if child_cell is not None and not isinstance(child_cell, Cell):
             raise TypeError(f"A Cell's child must be a Cell, not {type(child_cell).__name__}.")
-        setattr(self, _member_name(child_name), child_cell)
+        setattr(self, self._member_name(child_name, Cell), child_cell)
 
-    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
-        """Add a Parameter, as the attribute of that name."""
-        if not isinstance(param, Parameter):
+    def insert_param_to_cell(self, param_name: str, param: Parameter | None) -> None:
+        """Add or replace a Parameter, as the attribute of that name."""
+        if param is not None and not isinstance(param, Parameter):
             raise TypeError(f"Expected a Parameter, not {type(param).__name__}.")
-        setattr(self, _member_name(param_name), param)
+        setattr(self, self._member_name(param_name, Parameter), param)
+
+    def _member_name(self, name: str, kind: type) -> str:
+        if not isinstance(name, str):
+            raise TypeError(f"A member's name must be a str, not {type(name).__name__}.")
+        if not name or "." in name:
+            raise KeyError(f"A member's name cannot be empty or contain a dot, got {name!r}.")
+        present = getattr(self, name, None)
+        if present is not None and not isinstance(present, kind):
+            raise KeyError(f"{type(self).__name__} already has an attribute {name!r}. Use another name.")
+        return name
 
     @property
     def cls_name(self) -> str:
+        """The name of its class."""
         return type(self).__name__
 
     def name_cells(self) -> dict[str, Cell]:
@@ -225,7 +257,7 @@ class Cell(Compilable, Scoped, ParallelCell):
 
     def set_grad(self, requires_grad: bool = True) -> Self:
         """Only records the flag: every Cell can be differentiated, in either mode."""
-        self.requires_grad = requires_grad
+        self.requires_grad = to_flag(requires_grad, "requires_grad")
         return self
 
     def recompute(
@@ -289,11 +321,3 @@ class Cell(Compilable, Scoped, ParallelCell):
         children = "".join(f"({name}): {child!r}\n" for name, child in self.name_cells().items())
         inside = f"\n{textwrap.indent(children, '  ')}" if children else ""
         return f"{type(self).__name__}<{self.extend_repr()}{inside}>"
-
-
-def _member_name(name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"A member's name must be a str, not {type(name).__name__}.")
-    if not name or "." in name:
-        raise KeyError(f"A member's name cannot be empty or contain a dot, got {name!r}.")
-    return name

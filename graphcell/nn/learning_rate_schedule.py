@@ -9,6 +9,7 @@ from typing import Any
 from graphcell.ir.dtypes import float32
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
+from graphcell.tensor import functional as F
 from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
@@ -30,7 +31,7 @@ class _Ramp(LearningRateSchedule):
 
     def _progress(self, global_step: Tensor) -> Tensor:
         """Rises from 0 to 1, and stays there."""
-        return self.minimum(global_step.astype(float32) / self._steps, 1.0)
+        return self.minimum(F.cast(global_step, float32) / self._steps, 1.0)
 
 
 class WarmUpLR(_Ramp):
@@ -80,7 +81,7 @@ class PolynomialDecayLR(_Ramp):
 
     def construct(self, global_step: Tensor) -> Tensor:
         if self.update_decay_steps:
-            rounds = ((global_step + self._steps - 1) // self._steps).clip(1, None)
+            rounds = F.maximum((global_step + self._steps - 1) // self._steps, 1)
             global_step = global_step / rounds
         left = (1 - self._progress(global_step)) ** self.power
         return self.end_learning_rate + (self.learning_rate - self.end_learning_rate) * left
@@ -98,7 +99,7 @@ class _Decay(LearningRateSchedule):
 
     def _periods(self, global_step: Tensor) -> Tensor:
         periods = global_step // self.decay_steps if self.is_stair else global_step / self.decay_steps
-        return periods.astype(float32)
+        return F.cast(periods, float32)
 
 
 class ExponentialDecayLR(_Decay):

@@ -10,6 +10,7 @@ from graphcell.ir.dtypes import DType, bfloat16, float16, float32
 from graphcell.tensor.arguments import to_dtype
 from graphcell.tensor.precision import precision
 from graphcell.tensor.tensor import Tensor
+from graphcell.transforms.trees import tensors_in
 
 PRECISION_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
 
@@ -34,10 +35,9 @@ def cast_floats(data: Any, dtype: DType) -> Any:
         return data.astype(dtype, copy=False) if data.dtype.kind == "float" else data
     if not isinstance(data, (tuple, list, dict)):
         return data
-    items = list(data.values() if isinstance(data, dict) else data)
-    parts = [cast_floats(item, dtype) for item in items]
-    if all([new is old for new, old in zip(parts, items)]):
+    if not any([x.dtype.kind == "float" and x.dtype is not dtype for x in tensors_in(data)]):
         return data
+    parts = [cast_floats(item, dtype) for item in (data.values() if isinstance(data, dict) else data)]
     if isinstance(data, dict):
         return dict(zip(data, parts))
     if hasattr(data, "_fields"):

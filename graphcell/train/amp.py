@@ -11,6 +11,7 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer.weights import parameter
 from graphcell.nn.precision import cast_floats
+from graphcell.nn.wrap.cell_wrapper import checked_optimizer
 from graphcell.nn.wrap.loss_scale import all_finite, scaled, unscaled
 from graphcell.tensor.tensor import Tensor
 from graphcell.train.loss_scale_manager import (
@@ -28,9 +29,9 @@ __all__ = [
 _LEVELS = ("O0", "O1", "O2", "O3", "auto")
 # The layers whose time goes into matrix products.
 _PRODUCT_LAYERS = (
-    *(nn.Dense, nn.Conv2d, nn.Conv2dTranspose, nn.MultiheadAttention),
-    *(nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell),
-)
+    nn.Dense, nn.Conv2d, nn.Conv2dTranspose, nn.Conv3d, nn.Conv3dTranspose, nn.MultiheadAttention,
+    nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell,
+)  # fmt: skip
 _UNSET: Any = object()
 
 
@@ -92,7 +93,7 @@ def build_train_network(
     """
     owner = "build_train_network"
     arguments.instance(owner, "network", network, Cell, "a Cell")
-    arguments.instance(owner, "optimizer", optimizer, Cell, "an optimizer")
+    checked_optimizer(owner, optimizer)
     arguments.choice(owner, "boost_level", boost_level, ("O0",))
     arguments.flag(owner, "keep_batchnorm_fp32", keep_batchnorm_fp32)
     level = arguments.choice(owner, "level", level, _LEVELS)
@@ -102,6 +103,8 @@ def build_train_network(
         manager = DynamicLossScaleManager() if level == "O2" and dtype is float16 else None
     elif manager is not None:
         arguments.instance(owner, "loss_scale_manager", manager, LossScaleManager, "a LossScaleManager")
+    if loss_fn is not None:
+        arguments.function(owner, "loss_fn", loss_fn)
 
     if dtype is not float32 and level in ("O1", "auto"):
         _lower_products(network, dtype)

@@ -5,7 +5,7 @@ import graphcell as gc
 from graphcell import Parameter, Tensor, nn, ops
 from graphcell.common.api import _cell_graph_executor
 from graphcell.common.initializer import Orthogonal, initializer
-from tests.nn.formulas import assert_close, normal
+from tests.nn.formulas import assert_close
 
 
 class Pair(nn.Cell):
@@ -79,51 +79,43 @@ def test_an_orthogonal_weight_has_equal_singular_values(shape):
     assert_close(np.linalg.svd(matrix, compute_uv=False), np.full(min(matrix.shape), 2))
 
 
-def test_channels_last_layers_are_the_transposed_ones(mode):
-    x, weight = normal(2, 3, 5, 4), normal(2, 3, 3, 2)
-
-    def layers(data_format, weight):
-        conv = nn.Conv2d(3, 2, (3, 2), 1, "pad", (1, 2), 1, 1, True, Tensor(weight), "ones", data_format)
-        norm = nn.BatchNorm2d(2, data_format=data_format)
-        return nn.SequentialCell(conv, norm, nn.MaxPool2d(2, 2, "valid", data_format)).set_train()
-
-    expected = layers("NCHW", weight)(x).asnumpy()
-    assert_close(layers("NHWC", np.moveaxis(weight, 1, 3))(np.moveaxis(x, 1, 3)), np.moveaxis(expected, 1, 3))
+def holding(**members):
+    cell = nn.Cell()
+    for name, member in members.items():
+        setattr(cell, name, member)
+    return cell
 
 
-def test_what_lies_past_a_sequences_length_reaches_no_gradient(mode):
-    net, x = nn.RNN(2, 2), normal(3, 2, 2)
-    x[1:, 0] = np.nan
-    gradient = gc.grad(lambda x, lengths: net(x, None, lengths), None, net.trainable_params())
-    assert all(np.isfinite(each).all() for each in gradient(Tensor(x), Tensor([1, 3])))
-    with pytest.raises(ValueError, match="from 0 to the 3 steps"):
-        gradient(Tensor(x), Tensor([1, 4]))
+def test_members_of_a_tuple_are_named_by_their_path_at_any_depth():
+    inner = holding(weights=gc.ParameterTuple([Parameter(1.0), Parameter(2.0, "own")]))
+    assert list(holding(b=holding(a=inner)).parameters_dict()) == ["b.a.weights.0", "b.a.own"]
 
 
-def test_is_causal_is_the_mask_of_later_positions(mode):
-    layer, x = nn.MultiheadAttention(2, 1), Tensor(normal(3, 2))
-    masked = layer(x, x, x, attn_mask=nn.Transformer.generate_square_subsequent_mask(3))[1].asnumpy()
-    assert_close(layer(x, x, x, is_causal=True)[1], masked)
-    assert ((masked > 0) == np.tri(3)).all()
+def test_a_tied_weight_keeps_the_name_of_its_first_place():
+    net = holding(tokens=nn.Embedding(3, 2), head=nn.Dense(2, 3))
+    net.head.weight = net.tokens.embedding_table
+    net.head.bias = Parameter(np.ones(3, np.float32), "new")
+    assert list(net.parameters_dict()) == ["tokens.embedding_table", "head.bias"]
 
 
-X = Tensor(normal(3, 2, 4))
+def test_a_member_is_inserted_by_name_unless_that_hides_something_else():
+    net = Pair()
+    net.model1.insert_param_to_cell("scale", Parameter(1.0))
+    net.model1.insert_param_to_cell("bias", None)
+    net.heads.clear()
+    assert list(net.parameters_dict()) == ["model1.weight", "model1.scale"]
+    with pytest.raises(KeyError, match="already has an attribute 'model1'"):
+        net.insert_param_to_cell("model1", Parameter(1.0))
+    with pytest.raises(KeyError, match="already has an attribute 'construct'"):
+        net.insert_child_to_cell("construct", nn.ReLU())
 
 
-@pytest.mark.parametrize(
-    ("mistake", "error", "message"),
-    [
-        (lambda: nn.LSTM(5, 2)(X), ValueError, "the last is 5"),
-        (lambda: nn.LSTM(4, 2)(X, X), TypeError, r"a pair \(h, c\)"),
-        (lambda: nn.GRU(4, 2)(X, X), ValueError, r"a state of shape \(1, 2, 2\)"),
-        (lambda: nn.RNN(4, 2, nonlinearity="gelu"), ValueError, "'nonlinearity'"),
-        (lambda: nn.MultiheadAttention(4, 3), ValueError, "must divide 4"),
-        (lambda: nn.MultiheadAttention(4, 2)(X, X, X[:2]), ValueError, "as many keys as values"),
-        (lambda: nn.MultiheadAttention(4, 2)(X, X, X, X[..., 0]), ValueError, r"shape \(2, 3\)"),
-        (lambda: nn.Conv2dTranspose(3, 1, 2, output_padding=1)(X[None]), ValueError, "output_padding needs"),
-        (lambda: nn.MaxPool2d(3, padding=1), ValueError, "need pad_mode='pad'"),
-    ],
-)
-def test_a_mistake_in_a_layer_is_named(mistake, error, message, mode):
-    with pytest.raises(error, match=message):
-        mistake()
+def test_renaming_can_leave_the_children_out():
+    net = holding(own=Parameter(1.0), child=nn.Dense(1, 1, has_bias=False))
+    net.update_parameters_name("top.", recurse=False)
+    assert list(net.parameters_dict()) == ["top.own", "child.weight"]
+
+
+def test_set_grad_freezes_nothing():
+    net = nn.Dense(1, 1).set_grad(False)
+    assert not net.requires_grad and len(net.trainable_params()) == 2

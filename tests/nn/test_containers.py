@@ -83,6 +83,22 @@ def test_a_refused_edit_changes_nothing():
     assert names(cells) == ["0.weight"] and len(cells) == 1
 
 
+def test_an_inserted_child_runs_and_a_deleted_one_does_not(mode):
+    net = nn.SequentialCell({"first": digit(2)})
+    net.insert_child_to_cell("second", digit(3))
+    net.insert_child_to_cell("first", digit(4))
+    assert_close(net(ONE), [[143]])
+    del net.first
+    assert_close(net(ONE), [[13]])
+
+
+def test_an_insertion_that_would_double_a_name_loses_no_cell():
+    net = nn.SequentialCell({"1": digit(2), "last": digit(3)})
+    with pytest.raises(KeyError, match="share a name"):
+        net.insert(1, digit(4))
+    assert names(net) == ["1.weight", "last.weight"]
+
+
 def test_an_item_cannot_hide_a_method():
     with pytest.raises(KeyError, match="append"):
         nn.SequentialCell({"append": nn.ReLU()})

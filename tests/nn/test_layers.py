@@ -132,6 +132,41 @@ def test_clip_by_norm_only_shrinks(limit, mode):
     check(nn.ClipByNorm(), lambda x, c: x * c / max(np.linalg.norm(x), c), normal(3, 5), np.float32(limit))
 
 
+def test_channels_last_layers_are_the_transposed_ones(mode):
+    x, weight = normal(2, 3, 5, 4), normal(2, 3, 3, 2)
+
+    def layers(data_format, weight):
+        conv = nn.Conv2d(3, 2, (3, 2), 1, "pad", (1, 2), 1, 1, True, Tensor(weight), "ones", data_format)
+        norm = nn.BatchNorm2d(2, data_format=data_format)
+        return nn.SequentialCell(conv, norm, nn.MaxPool2d(2, 2, "valid", data_format)).set_train()
+
+    expected = layers("NCHW", weight)(x).asnumpy()
+    assert_close(layers("NHWC", np.moveaxis(weight, 1, 3))(np.moveaxis(x, 1, 3)), np.moveaxis(expected, 1, 3))
+
+
+def test_clip_by_norm_survives_half_precision_and_a_limit_of_zero():
+    assert_close(nn.ClipByNorm()(Tensor([300, 400], gc.float16), 5.0), [3, 4])
+    assert_close(nn.ClipByNorm()(ops.zeros(2), 0.0), [0, 0])
+
+
+@pytest.mark.parametrize("mode", [gc.PYNATIVE_MODE], indirect=True)
+@pytest.mark.parametrize("pad_mode", ["same", "valid"])
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (4, 1), (2, 3)])
+def test_depth_is_padded_like_the_rows_of_an_image(size, stride, pad_mode, mode):
+    x, weight, settings = normal(1, 2, 5, 1), normal(2, 2, size, 1), ((size, 1), (stride, 1), pad_mode)
+    deep = (size, 1, 1), (stride, 1, 1), pad_mode
+    for name in "Conv{}d", "Conv{}dTranspose":
+        flat = getattr(nn, name.format(2))(2, 2, *settings, weight_init=Tensor(weight))
+        layer = getattr(nn, name.format(3))(2, 2, *deep, weight_init=Tensor(weight[..., None]))
+        assert_close(layer(x[..., None]), flat(x).asnumpy()[..., None])
+    sums = nn.Conv2d(2, 2, *settings, group=2, weight_init=1)(x).asnumpy()
+    assert_close(nn.AvgPool3d(*deep)(x[..., None]), sums[..., None] / size)
+
+
+def test_a_dtype_is_honoured_for_a_given_weight():
+    assert nn.Dense(3, 2, Tensor(normal(2, 3)), dtype=gc.float16).weight.dtype is gc.float16
+
+
 def test_one_hot_puts_the_classes_on_the_axis_asked_for(mode):
     assert_close(nn.OneHot(0, 3, 5.0, -1.0)(Tensor([2, 0])), [[-1, 5], [-1, -1], [5, -1]])
 
@@ -211,6 +246,11 @@ def test_a_layer_of_any_size_can_be_built():
         (lambda: nn.Dense(2, 1, Tensor(normal(2, 1))), ValueError, r"\(2, 1\), not \(1, 2\)"),
         (lambda: nn.Dense(2, 1, activation="rellu"), ValueError, "'relu'.*'rellu'"),
         (lambda: nn.Dense(2, 1, activation=nn.ReLU), TypeError, r"ReLU\(\)"),
+        (lambda: nn.Dense(2, 1, dtype=gc.int32), TypeError, "a float dtype, not int32"),
+        (lambda: nn.Hardtanh("low"), TypeError, "'min_val'"),
+        (lambda: nn.MaxPool2d(3, padding=1), ValueError, "need pad_mode='pad'"),
+        (lambda: nn.MaxPool1d(3, data_format="NHWC"), ValueError, "'data_format'"),
+        (lambda: nn.Conv3dTranspose(1, 1, 2, 2, output_padding=1), ValueError, "output_padding needs"),
         (lambda: nn.Linear(2, -1), ValueError, "Linear: 'out_features'"),
         (lambda: nn.Conv2d(1, 1, 3, padding=1), ValueError, "pad_mode='pad'"),
         (lambda: nn.Conv2d(3, 4, 3, group=2), ValueError, "'group' must divide"),
@@ -240,6 +280,8 @@ def test_a_bad_argument_is_named(make, error, message):
         (nn.Dense(1, 2), (), r"Dense.*\(\)"),
         (nn.Conv2d(3, 2, 1), (1, 2, 4, 4), r"Conv2D.*\[1, 2, 4, 4\]"),
         (nn.Conv1d(3, 2, 1), (1, 3, 4, 4), r"\(N, C, L\)"),
+        (nn.Conv2dTranspose(3, 1, 2, output_padding=1), (1, 3, 2, 4), "output_padding needs"),
+        (nn.Conv3d(3, 2, 1), (1, 3, 4, 4), r"\(N, C, D, H, W\)"),
         (nn.BatchNorm1d(2), (1, 2, 4), r"BatchNorm1d.*\(N, C\)"),
         (nn.GroupNorm(1, 2), (2, 1, 4), r"GroupNorm.*\(2, 1, 4\)"),
     ],

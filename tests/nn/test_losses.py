@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import special
@@ -62,6 +64,11 @@ LOSSES = {
         IDS,
         lambda x, y: (costs(x) * (0.7 * np.eye(3)[y] + 0.1)).sum(1),
     ),
+    "FocalLoss, one-hot": (
+        lambda: nn.FocalLoss(gamma=0.5, reduction="none"),
+        SHARES,
+        lambda x, y: (1 - special.softmax(x, 1)) ** 0.5 * costs(x) * y,
+    ),
     "CrossEntropyLoss, probabilities": (nn.CrossEntropyLoss, SHARES, lambda x, y: (costs(x) * y).sum() / 4),
 }
 
@@ -75,6 +82,19 @@ def test_values_and_gradients_follow_the_formula(name, mode):
 
 def test_binary_cross_entropy_is_not_reduced_by_default(mode):
     check(nn.BCELoss(Tensor(WEIGHT)), lambda p, y: binary(p, y) * WEIGHT, special.expit(LOGITS / 2), SHARES)
+
+
+def test_ctc_sums_the_chances_of_every_alignment(mode):
+    def formula(x, targets, steps, counts):
+        paths = itertools.product(range(3), repeat=4)
+        fitting = [p for p in paths if [label for label, _ in itertools.groupby(p) if label] == [2, 2]]
+        return -special.logsumexp([x[range(4), 0, path].sum() for path in fitting])
+
+    loss, x = nn.CTCLoss(reduction="sum"), LOGITS[:, None]
+    check(loss, formula, x, np.array([[2, 2, 7]]), np.array([4]), np.array([2]))
+    with pytest.raises(IndexError, match="labels below 3"):
+        nn.CTCLoss().construct(x, np.array([[2, 2, 7]]), [4], [3])
+    assert loss.construct(x, np.array([[2, 2, 2]]), [4], [3]) == np.inf
 
 
 CLASS_LOSSES = [nn.CrossEntropyLoss(), nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")]
@@ -100,6 +120,7 @@ class TestClassIds:
 def test_a_users_loss_gets_its_reduction_from_the_base(mode):
     class Cubic(nn.LossBase):
         def construct(self, x, y):
+            assert self.get_axis(x) == (0, 1)
             return self.get_loss((x - y) ** 3, 2.0)
 
     check(Cubic("sum"), lambda x, y: 2 * np.sum((x - y) ** 3), LOGITS, TARGETS)

@@ -62,7 +62,35 @@ def adamw(w, g, t, s):
     return 0.1 * (m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 0.1) + 0.01 * w)
 
 
+def shrunk(x, amount):
+    return x - np.clip(x, -amount, amount)
+
+
+def proximal(w, g, t, s):
+    s["s"] = s.get("s", 0.1) + g * g
+    rate = 0.1 / np.sqrt(s["s"])
+    return w - shrunk(w - rate * g, rate * 2) / (1 + rate * 0.5)
+
+
+def ftrl(w, g, t, s):
+    before, s["s"] = s.get("s", 0.1), s.get("s", 0.1) + g * g
+    s["z"] = s.get("z", 0) + g - (s["s"] ** 0.5 - before**0.5) / 0.1 * w
+    return w + shrunk(s["z"], 2) / (s["s"] ** 0.5 / 0.1 + 2 * 0.5)
+
+
+def lars(w, g, t, s):
+    trust = 0.05 * np.linalg.norm(w) / (np.linalg.norm(g / 2) + 0.2 * np.linalg.norm(w) + 1e-5)
+    return momentum(w, min(trust / 0.1, 1) * (g / 2 + 0.2 * w), t, s)
+
+
 RULES = {
+    "ProximalAdagrad": (lambda p: nn.ProximalAdagrad(p, 0.1, 0.1, 2.0, 0.5), proximal),
+    "FTRL": (lambda p: nn.FTRL(p, 0.1, 0.1, l1=2.0, l2=0.5), ftrl),
+    "LARS": (lambda p: nn.LARS(nn.Momentum(p, 0.1, 0.9, 0.2, 2.0), coefficient=0.05, use_clip=True), lars),
+    "SGD, centralised": (
+        lambda p: nn.SGD([{"params": p, "grad_centralization": True}]),
+        lambda w, g, t, s: 0.1 * (g - g.mean(1, keepdims=True) if g.ndim else g),
+    ),
     "AdamW": (lambda p: nn.AdamW(p, 0.1, eps=0.1), adamw),
     "RMSProp, centered": (lambda p: nn.RMSProp(p, centered=True), centered_rmsprop),
     "Adagrad, fixed": (lambda p: nn.Adagrad(p, 4.0, 0.1, False), lambda w, g, t, s: 0.05 * g),
@@ -126,6 +154,30 @@ def test_weight_decay_skips_norms_except_in_groups_and_in_sgd(mode):
     assert decayed(nn.SGD(ones(*names), weight_decay=0.5)) == [True, True, True]
 
 
+def test_a_frozen_parameter_stays_where_it_is_until_it_thaws(mode):
+    optimizer = nn.Momentum(ones("a", "b"), 0.5, 0.5)
+    moves(optimizer)
+    optimizer.parameters[0].requires_grad = False
+    assert_close(moves(optimizer), [0, 0.75])
+    optimizer.parameters[0].requires_grad = True
+    assert_close(moves(optimizer), [0.75, 0.875])
+
+
+def test_lars_leaves_a_bias_its_plain_gradient():
+    optimizer = nn.LARS(nn.SGD(ones("weight", "bias"), 0.5, weight_decay=1.0), 0.0, 0.25)
+    assert_close(moves(optimizer), [0.125, 0.5])
+    assert float(optimizer.get_lr()) == 0.5 and int(optimizer.global_step) == 1
+
+
+def test_weight_decay_can_be_set_between_steps(mode):
+    optimizer = nn.SGD(ones("w"), 0.5)
+    assert_close(moves(optimizer, 0.0), [0])
+    optimizer.weight_decay = 0.5
+    assert_close(moves(optimizer, 0.0), [0.25])
+    groups = [{"params": ones("a", "b"), "weight_decay": 0.1}, {"params": ones("c")}]
+    assert (optimizer.get_weight_decay(), nn.SGD(groups).get_weight_decay()) == (0.5, (0.1, 0.1, 0))
+
+
 def test_groups_have_their_own_rates_and_decay_in_the_order_asked_for(mode):
     a, b, c = ones("a", "b", "c")
     groups = [
@@ -164,6 +216,11 @@ def test_a_schedule_gives_each_step_its_rate(name, mode):
     for rate in expected:
         assert_close(optimizer.get_lr(), rate)
         assert_close(moves(optimizer), [rate])
+
+
+def test_a_schedule_takes_a_plain_step():
+    schedules = nn.PolynomialDecayLR(0.5, 0.1, 2, 1.0, True), nn.ExponentialDecayLR(0.8, 0.5, 3)
+    assert_close([float(schedule(3)) for schedule in schedules], [0.2, 0.4])
 
 
 def test_lists_of_rates_follow_their_formulas():
@@ -274,12 +331,31 @@ def test_an_eager_step_that_is_interrupted_changes_nothing(mode):
     assert [p.tolist() for p in optimizer.get_parameters()] == before
 
 
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_a_users_optimizer_that_fails_half_way_changes_nothing(falls_back, mode):
+    class Checking(nn.Optimizer):
+        def construct(self, gradients):
+            rate = self.get_lr()
+            for weight, gradient in zip(self.parameters, gradients):
+                ops.assign(weight, weight - rate * gradient)
+                assert (gradient.asnumpy() if falls_back else gradient) < 10
+
+    gc.set_context(strict=not falls_back)
+    optimizer = Checking(0.5, ones("a", "b"))
+    moves(optimizer)
+    with pytest.raises(AssertionError):
+        optimizer((Tensor(1.0), Tensor(20.0)))
+    assert [float(p) for p in (*optimizer.parameters, optimizer.global_step)] == [0.5, 0.5, 1]
+
+
 def test_wrong_gradients_change_nothing(mode):
     optimizer = nn.SGD(ones("a", "b"))
     with pytest.raises(ValueError, match="2 gradients, got 1"):
         optimizer((Tensor(1.0),))
     with pytest.raises(ValueError, match=r"\(\) for 'b', got \(2,\)"):
         optimizer((Tensor(1.0), Tensor([1.0, 2.0])))
+    with pytest.raises(TypeError, match="gradient of 'b', not NoneType"):
+        optimizer((Tensor(1.0), None))
     assert [float(p) for p in (*optimizer.parameters, optimizer.global_step)] == [1, 1, 0]
 
 

@@ -79,6 +79,33 @@ def test_several_losses_are_summed_for_the_gradient_and_returned_apart(mode):
     assert_close(net.weight, weight)
 
 
+def test_a_step_gives_its_gradients_on_request(mode):
+    net = linear()
+    with_loss = nn.WithLossCell(net, lambda out, y: {"error": ((out - y) ** 2).mean(), "note": None})
+    step = nn.TrainOneStepCell(with_loss, nn.SGD([net.weight]), 2.0, return_grad=True)
+    _, gradients = step(Tensor(X), Tensor(Y))
+    assert_close(START - 0.1 * gradients["weight"].asnumpy(), descent(1, 0.2)[1])
+    assert with_loss.backbone_network is net
+
+
+def test_a_step_of_mindspores_model_zoo_scales_clips_and_skips(mode):
+    class Clipping(nn.TrainOneStepWithLossScaleCell):
+        def construct(self, x, y):
+            loss = self.network(x, y)
+            status, scale = self.start_overflow_check(loss, self.scale_sense)
+            gradients = self.grad(self.network, self.weights)(x, y, self.cast(scale, gc.float32))
+            gradients = self.hyper_map(lambda g: nn.ClipByNorm()(g / scale, 100.0), gradients)
+            if not self.process_loss_scale(self.get_overflow_status(status, gradients)):
+                self.optimizer(gradients)
+            return loss
+
+    net, manager = linear(), gc.amp.FixedLossScaleManager(8.0)
+    step = Clipping(nn.WithLossCell(net, nn.MSELoss()), nn.SGD([net.weight]), manager.get_update_cell())
+    step(Tensor(X), Tensor(Y * np.nan))
+    assert_descends(step, net)
+    assert manager.get_drop_overflow_update()
+
+
 def test_only_the_optimizers_parameters_move(mode):
     net = nn.SequentialCell(linear(), nn.Dense(2, 2))
     before = net[1].weight.asnumpy()
@@ -131,3 +158,11 @@ def test_sharded_optimizer_state_is_refused_on_one_device(set_parallel):
 def test_a_class_in_place_of_an_instance_is_refused():
     with pytest.raises(TypeError, match=r"'loss_fn' must be an instance, MSELoss\(\)"):
         nn.WithLossCell(linear(), nn.MSELoss)
+
+
+def test_a_step_refuses_what_could_never_train():
+    net = linear()
+    with pytest.raises(TypeError, match="must be an optimizer, not Dense"):
+        nn.TrainOneStepCell(net, net)
+    with pytest.raises(ValueError, match="'scale_sense'"):
+        nn.TrainOneStepWithLossScaleCell(net, nn.SGD([net.weight]), Tensor(0.0))

@@ -44,7 +44,7 @@ ROWS, SEQUENCES, IMAGES = normal(7, 6) * 2, normal(3, 6, 11), normal(2, 6, 7, 9)
 
 # ---------------------------------------------------------------- activations and rearrangements
 
-for name in "ReLU ReLU6 ELU Sigmoid Tanh SiLU Mish Softsign LogSigmoid GLU Identity".split():
+for name in "ReLU ReLU6 ELU Sigmoid Tanh SiLU Mish Softsign LogSigmoid GLU Identity Tanhshrink".split():
     case(name, (), name, ROWS * 2)
 for name, theirs in {"HSigmoid": "Hardsigmoid", "HSwish": "Hardswish", "SeLU": "SELU"}.items():
     case(name, (), theirs, ROWS)
@@ -59,6 +59,8 @@ case("FastGelu", (), lambda t: lambda x: x / (1 + t.exp(-1.702 * x)), ROWS)
 case("LeakyReLU", (), lambda t: t.nn.LeakyReLU(0.2), ROWS)
 case("PReLU", (6,), "PReLU", IMAGES)
 case("Softmax", (1,), "Softmax", IMAGES)
+case("Softmin", (1,), "Softmin", IMAGES)
+case("Threshold", (0.5, -2), "Threshold", ROWS)
 case("LogSoftmax", (), lambda t: t.nn.LogSoftmax(-1), ROWS)
 case("Flatten", (), "Flatten", IMAGES)
 case("Flatten", (0, 2), "Flatten", IMAGES)
@@ -113,6 +115,7 @@ case(
     SEQUENCES,
     ceil_mode=True,
 )
+case("MaxPool2d", (2, None), lambda t: t.nn.MaxPool2d(2, return_indices=True), IMAGES, return_indices=True)
 case("AvgPool2d", (3, 1, "same"), lambda t: t.nn.AvgPool2d(3, 1, 1, False, False), IMAGES)
 for options in [(True, True), (True, False), (False, True, 5)]:
     case("AvgPool2d", (4, 3, "pad", 1, *options), lambda t, o=options: t.nn.AvgPool2d(4, 3, 1, *o), IMAGES)
@@ -138,6 +141,10 @@ case(
     IMAGES,
     (10, 4),
 )
+case("ChannelShuffle", (2,), "ChannelShuffle", IMAGES)
+case("ConstantPad1d", ((1, 2), 0.3), "ConstantPad1d", SEQUENCES)
+for name in ("ReflectionPad1d", "ReplicationPad1d"):
+    case(name, ((1, 2),), name, SEQUENCES)
 case("PixelShuffle", (2,), "PixelShuffle", normal(2, 8, 3, 2))
 case("PixelUnshuffle", (2,), "PixelUnshuffle", normal(2, 3, 4, 6))
 for name in ("ZeroPad2d", "ReflectionPad2d", "ReplicationPad2d"):
@@ -145,6 +152,28 @@ for name in ("ZeroPad2d", "ReflectionPad2d", "ReplicationPad2d"):
 case("ConstantPad2d", ((1, -2, -1, 3), 0.3), "ConstantPad2d", IMAGES)
 case("Pad", (((1, 0), (2, 3)),), lambda t: t.nn.ZeroPad2d((2, 3, 1, 0)), ROWS)
 case("Pad", (((0, 0), (2, 3)), "REFLECT"), lambda t: t.nn.ReflectionPad1d((2, 3)), ROWS)
+
+# ---------------------------------------------------------------- volumes
+
+VOLUMES = normal(2, 4, 5, 4, 3)
+case(
+    "Conv3d",
+    (4, 6, (2, 3, 2), (2, 1, 1), "pad", (1, 0, 1), (3, 1, 1), 2, True),
+    lambda t: t.nn.Conv3d(4, 6, (2, 3, 2), (2, 1, 1), (1, 0, 1), (3, 1, 1), 2),
+    VOLUMES,
+)
+case(
+    "Conv3dTranspose",
+    (4, 6, (2, 3, 2), (3, 1, 2), "pad", (1, 0, 1), (2, 1, 1), 2, (2, 0, 1), True),
+    lambda t: t.nn.ConvTranspose3d(4, 6, (2, 3, 2), (3, 1, 2), (1, 0, 1), (2, 0, 1), 2, True, (2, 1, 1)),
+    VOLUMES,
+)
+case(
+    "MaxPool3d", (2, 2, "pad", 1), lambda t: t.nn.MaxPool3d(2, 2, 1, ceil_mode=True), VOLUMES, ceil_mode=True
+)
+case("AvgPool3d", (3, 2, "pad", 1, True, False), lambda t: t.nn.AvgPool3d(3, 2, 1, True, False), VOLUMES)
+case("AdaptiveAvgPool3d", ((2, None, 2),), "AdaptiveAvgPool3d", VOLUMES)
+case("AdaptiveMaxPool3d", (2,), "AdaptiveMaxPool3d", VOLUMES)
 
 # ---------------------------------------------------------------- norms
 
@@ -156,6 +185,16 @@ case("LayerNorm", ((7, 9), 2, 2), lambda t: t.nn.LayerNorm((7, 9), 1e-7), IMAGES
 case("GroupNorm", (3, 6), "GroupNorm", IMAGES)
 case("InstanceNorm1d", (6,), "InstanceNorm1d", SEQUENCES, affine=True)
 case("InstanceNorm2d", (6,), "InstanceNorm2d", IMAGES, affine=True)
+case("InstanceNorm3d", (4,), "InstanceNorm3d", VOLUMES, affine=True)
+case("LRN", (1, 2.0, 0.1, 0.75), lambda t: t.nn.LocalResponseNorm(3, 0.3, 0.75, 2.0), IMAGES)
+case(
+    "Conv2dBnAct",
+    (6, 2, 1),
+    lambda t: t.nn.Sequential(t.nn.Conv2d(6, 2, 1, bias=False), t.nn.BatchNorm2d(2), t.nn.LeakyReLU(0.3)),
+    IMAGES,
+    **{"has_bn": True, "activation": "leakyrelu", "alpha": 0.3, "training": True},
+)
+case("DenseBnAct", (6, 2), lambda t: t.nn.Sequential(t.nn.Linear(6, 2), t.nn.Tanh()), ROWS, activation="tanh")
 case("RMSNorm", ((6, 11), 1e-3), "RMSNorm", SEQUENCES)
 
 # ---------------------------------------------------------------- recurrence and attention
@@ -246,6 +285,8 @@ case(
     ROWS,
     Q,
 )
+case("SoftMarginLoss", (), lambda t: lambda x, y: (1 + (-x * y).exp()).log().mean(), ROWS[:, 0], SIGNS)
+case("DiceLoss", (), lambda t: lambda x, y: 1 - 2 * (x * y).sum() / ((x * x + y * y).sum() + 1e-5), P, Q)
 case("KLDivLoss", (), "KLDivLoss", ROWS, SHARES, reduction="batchmean")
 case("MarginRankingLoss", (0.3,), "MarginRankingLoss", ROWS[:, 0], ROWS[:, 1], SIGNS)
 case("CosineEmbeddingLoss", (-0.2,), "CosineEmbeddingLoss", ROWS, P, SIGNS.astype(np.int64))
@@ -267,6 +308,29 @@ def weighted(name, *inputs, **settings):
     case(name, (Tensor(WEIGHT),), theirs, *inputs, **settings)
 
 
+def focal(t):
+    def loss(x, ids):
+        log_p = x.log_softmax(1).gather(1, ids)
+        return (-t.tensor(WEIGHT)[ids] * (1 - log_p.exp()) ** 2 * log_p).mean()
+
+    return loss
+
+
+def ctc(t):
+    """PyTorch's gradient is right only behind a softmax, which adds this term to it."""
+
+    def loss(x, targets, steps, counts):
+        losses = t.nn.functional.ctc_loss(x, targets, steps, counts, 1, "none", True)
+        term = (x.exp().sum(2) * (t.arange(len(x))[:, None] < steps)).sum(0) * (losses > 0)
+        return ((losses - term + term.detach()) / counts.clamp(min=1)).mean()
+
+    return loss
+
+
+case("FocalLoss", (Tensor(WEIGHT),), focal, SEQUENCES, IDS[:, None])
+LABELS = np.array([[2, 2, 0], [0, 2, 9], [9, 9, 9], [0, 0, 0]])  # repeated, padded, empty and too long
+case("CTCLoss", (1, "mean", True), ctc, normal(5, 4, 3) - 2, LABELS, *np.array([[5, 3, 2, 4], [3, 2, 0, 3]]))
+weighted("MultiLabelSoftMarginLoss", ROWS, Q)
 weighted("NLLLoss", SEQUENCES, IDS, ignore_index=2)
 for reduction in ("mean", "sum", "none"):
     smoothed = {"reduction": reduction, "label_smoothing": 0.2}
@@ -276,3 +340,4 @@ for reduction in ("mean", "sum", "none"):
 
 # Their draws are not PyTorch's, so they are checked against their formula. The shape is that of one draw.
 DROPOUTS = {"Dropout": (8, 16), "Dropout1d": (8, 16, 1), "Dropout2d": (8, 16, 1, 1)}
+DROPOUTS["Dropout3d"] = (8, 16, 1, 1, 1)

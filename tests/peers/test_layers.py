@@ -37,7 +37,8 @@ def test_values_and_gradients_are_those_of_pytorch(case, torch, mode):  # noqa: 
     expected = leaves(theirs(*inputs, **converted(case.named, torch.tensor)))
     seeds = [normal(*result.shape, seed=7) for result in expected]
     varied = [x for x in leaves(inputs) if x.requires_grad] + weights
-    slopes = torch.autograd.grad(expected, varied, [*map(torch.tensor, seeds)]) if varied else ()
+    total = sum((result * torch.tensor(seed)).sum() for result, seed in zip(expected, seeds))
+    slopes = torch.autograd.grad(total, varied) if varied else ()
     tensors, named = converted((case.inputs, case.named), Tensor)
 
     def weighted(*given):

@@ -6,6 +6,7 @@ from graphcell.nn.layer import (
     activation,
     attention,
     basic,
+    combined,
     container,
     conv,
     embedding,
@@ -14,10 +15,12 @@ from graphcell.nn.layer import (
     pooling,
     recurrent,
     transformer,
+    volumes,
 )
 from graphcell.nn.layer.activation import *  # noqa: F403
 from graphcell.nn.layer.attention import *  # noqa: F403
 from graphcell.nn.layer.basic import *  # noqa: F403
+from graphcell.nn.layer.combined import *  # noqa: F403
 from graphcell.nn.layer.container import *  # noqa: F403
 from graphcell.nn.layer.conv import *  # noqa: F403
 from graphcell.nn.layer.embedding import *  # noqa: F403
@@ -26,10 +29,11 @@ from graphcell.nn.layer.normalization import *  # noqa: F403
 from graphcell.nn.layer.pooling import *  # noqa: F403
 from graphcell.nn.layer.recurrent import *  # noqa: F403
 from graphcell.nn.layer.transformer import *  # noqa: F403
+from graphcell.nn.layer.volumes import *  # noqa: F403
 
 if not _typing.TYPE_CHECKING:  # a type checker would take a computed list to be empty
     __all__ = [
-        *activation.__all__, *attention.__all__, *basic.__all__, *container.__all__, *conv.__all__,
-        *embedding.__all__, *image.__all__, *normalization.__all__, *pooling.__all__, *recurrent.__all__,
-        *transformer.__all__,
+        *activation.__all__, *attention.__all__, *basic.__all__, *combined.__all__, *container.__all__,
+        *conv.__all__, *embedding.__all__, *image.__all__, *normalization.__all__, *pooling.__all__,
+        *recurrent.__all__, *transformer.__all__, *volumes.__all__,
     ]  # fmt: skip

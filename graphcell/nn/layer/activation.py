@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from graphcell.tensor.tensor import Tensor
 __all__ = [
     "CELU", "ELU", "FastGelu", "GELU", "GLU", "HShrink", "HSigmoid", "HSwish", "Hardtanh", "LeakyReLU",
     "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SeLU", "SiLU", "Sigmoid", "SoftShrink",
-    "Softmax", "Softplus", "Softsign", "Tanh", "get_activation",
+    "Softmax", "Softmin", "Softplus", "Softsign", "Tanh", "Tanhshrink", "Threshold", "get_activation",
 ]  # fmt: skip
 
 
@@ -61,7 +62,9 @@ class PReLU(Cell):
     def __init__(self, channel: int = 1, w: Any = 0.25) -> None:
         super().__init__()
         self.channel = arguments.integer(self, "channel", channel)
-        self.w = parameter("a", Tensor(w, float32) if isinstance(w, list) else w, (self.channel,), float32)
+        self.w = parameter(
+            "a", Tensor(w, float32) if isinstance(w, (list, tuple)) else w, (self.channel,), float32
+        )
         self.prelu = P.PReLU()
 
     def construct(self, x: Tensor) -> Tensor:
@@ -113,6 +116,25 @@ class Tanh(Cell):
         return self.tanh(x)
 
 
+class Tanhshrink(Tanh):
+    """x − tanh(x)"""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return arguments.as_tensor(x) - self.tanh(x)
+
+
+class Threshold(Cell):
+    """`value` where x is at most `threshold`, and x elsewhere."""
+
+    def __init__(self, threshold: float, value: float) -> None:
+        super().__init__()
+        self.threshold = arguments.finite(self, "threshold", threshold)
+        self.value = arguments.finite(self, "value", value)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return F.masked_fill(x, F.le(x, self.threshold), self.value)
+
+
 class Softmax(Cell):
     """eˣ divided by its sum along `axis`."""
 
@@ -122,6 +144,13 @@ class Softmax(Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         return self.softmax(x)
+
+
+class Softmin(Softmax):
+    """The softmax of −x."""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self.softmax(-x)
 
 
 class LogSoftmax(Cell):
@@ -206,7 +235,8 @@ class Softplus(_Applying):
     """log(1 + exp(beta·x)) / beta, or x itself where beta·x is above `threshold`."""
 
     def __init__(self, beta: float = 1, threshold: float = 20) -> None:
-        super().__init__(F.softplus, arguments.positive(self, "beta", beta), threshold)
+        limit = arguments.number(self, "threshold", threshold, -math.inf, ends="[]")
+        super().__init__(F.softplus, arguments.positive(self, "beta", beta), limit)
 
 
 class CELU(_Applying):
@@ -234,7 +264,8 @@ class Hardtanh(_Applying):
     """Brings x within the bounds."""
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0) -> None:
-        super().__init__(F.hardtanh, min_val, arguments.number(self, "max_val", max_val, min_val))
+        low = arguments.number(self, "min_val", min_val, -math.inf)
+        super().__init__(F.hardtanh, low, arguments.number(self, "max_val", max_val, low, ends="[]"))
 
 
 class GLU(_Applying):
@@ -244,7 +275,7 @@ class GLU(_Applying):
         super().__init__(F.glu, arguments.integer(self, "axis", axis, least=None))
 
 
-_BY_NAME = {name.lower(): globals()[name] for name in __all__ if name[0].isupper()}
+_BY_NAME = {name.lower(): globals()[name] for name in __all__ if name not in ("Threshold", "get_activation")}
 
 
 def get_activation(name: str | None) -> Cell | None:
@@ -253,3 +284,10 @@ def get_activation(name: str | None) -> Cell | None:
         return None
     name = name.replace("_", "") if isinstance(name, str) else name
     return _BY_NAME[arguments.choice("get_activation", "name", name, tuple(_BY_NAME))]()
+
+
+def as_activation(owner: Cell, activation: Any) -> Any:
+    """What a layer's argument `activation` stands for. It is None, a name, a Cell or a function."""
+    if activation is None or isinstance(activation, str):
+        return get_activation(activation)
+    return arguments.function(owner, "activation", activation)

@@ -22,6 +22,7 @@ class MultiheadAttention(Cell):
 
     Inputs are (length, batch, features), (batch, length, features) with `batch_first`, or (length,
     features). A float mask is added to the scores, and a bool mask is true where a query may *not* look.
+    `is_causal` also hides the later keys, with or without an `attn_mask`.
     The result is (output, attention weights), with None for the second unless `need_weights`.
     """
 
@@ -143,7 +144,7 @@ class MultiheadAttention(Cell):
             if mask.shape not in (each, each[1:]):
                 raise ValueError(f"attn_mask must have the shape {each[1:]} or {each}, got {mask.shape}.")
             masks.append(mask if mask.ndim == 2 else mask.unflatten(0, (batch, self.num_heads)))
-        elif is_causal:
+        if is_causal:
             masks.append(F.ones((queries, keys), bool_).triu(1))
         if padding_mask is not None:
             mask = arguments.as_tensor(padding_mask)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from graphcell.ir.dtypes import DType, float32
+from graphcell.ir.dtypes import DType, accumulator, float32
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer import weights
-from graphcell.nn.layer.activation import get_activation
+from graphcell.nn.layer.activation import as_activation
 from graphcell.tensor import functional as F
 from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "ClipByNorm", "Dense", "Dropout", "Dropout1d", "Dropout2d", "Flatten", "Identity", "Linear", "MatMul",
-    "Norm", "OneHot", "Pad", "Tril", "Triu", "Unflatten",
+    "ClipByNorm", "Dense", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "Flatten", "Identity", "Linear",
+    "MatMul", "Norm", "OneHot", "Pad", "Tril", "Triu", "Unflatten",
 ]  # fmt: skip
 
 
@@ -39,10 +39,7 @@ class Dense(Cell):
         self.has_bias = arguments.flag(self, "has_bias", has_bias)
         self.weight = weights.weight(weight_init, (self.out_channels, self.in_channels), dtype)
         self.bias = weights.bias(bias_init, self.out_channels, dtype) if has_bias else None
-        if activation is None or isinstance(activation, str):
-            self.activation = get_activation(activation)
-        else:
-            self.activation = arguments.function(self, "activation", activation)
+        self.activation = as_activation(self, activation)
         self.matmul = P.MatMul(transpose_b=True)
         self.bias_add = P.BiasAdd()
 
@@ -89,10 +86,10 @@ class Linear(Dense):
 class Dropout(Cell):
     """While training, keeps each element with probability `keep_prob` and divides it by that.
 
-    `p`, the probability of dropping one, may be given in its place.
+    `p`, the probability of dropping one, may be given in its place. `dtype` has no effect, as in MindSpore.
     """
 
-    def __init__(self, keep_prob: float = 0.5, p: float | None = None) -> None:
+    def __init__(self, keep_prob: float = 0.5, p: float | None = None, dtype: DType = float32) -> None:
         super().__init__()
         if p is not None:
             if keep_prob != 0.5:
@@ -118,6 +115,10 @@ class Dropout2d(Dropout):
 
 class Dropout1d(Dropout2d):
     """`Dropout2d` for sequences (N, C, L)."""
+
+
+class Dropout3d(Dropout2d):
+    """`Dropout2d` for volumes (N, C, D, H, W)."""
 
 
 class Flatten(Cell):
@@ -237,6 +238,10 @@ class ClipByNorm(Cell):
 
     def construct(self, x: Tensor, clip_norm: Tensor | float) -> Tensor:
         x = arguments.as_tensor(x)
+        if x.dtype.kind != "float":
+            x = x.astype(float32)
+        wide = x.astype(accumulator(x.dtype), copy=False)  # the squares would overflow float16
+        limit = Tensor(clip_norm, wide.dtype)
         # The root comes after the maximum, because its slope at zero is infinite.
-        squares = self.max_op(self.reduce_sum(x * x, self.axis), clip_norm * clip_norm)
-        return x * clip_norm / self.sqrt(squares)
+        norm = self.sqrt(self.max_op(self.reduce_sum(wide * wide, self.axis), limit * limit))
+        return (wide * limit / norm.masked_fill(norm == 0, 1)).astype(x.dtype, copy=False)

@@ -27,17 +27,26 @@ class _Cells(Cell):
         named = [
             (str(i) if name is None else name, self._checked(cell)) for i, (name, cell) in enumerate(items)
         ]
+        names = [name for name, _ in named]
+        if len(set(names)) < len(names):
+            raise KeyError(f"The Cells of this {type(self).__name__} would share a name: {names}.")
         for name in self._names:
             delattr(self, name)
-        self._names = ()
         for name, cell in named:
             self._add(name, cell)
 
     def _add(self, name: str, cell: Cell) -> None:
-        if hasattr(self, name):
+        if isinstance(name, str) and hasattr(self, name):
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}. Use another name.")
-        self.insert_child_to_cell(name, cell)
+        super().insert_child_to_cell(name, cell)
         self._names += (name,)
+
+    def insert_child_to_cell(self, child_name: str, child_cell: Any) -> None:
+        """Replace the Cell of that name, or add one at the end."""
+        if child_name in self._names:
+            setattr(self, child_name, self._checked(child_cell))
+        else:
+            self._add(child_name, self._checked(child_cell))
 
     def _checked(self, cell: Cell) -> Cell:
         return arguments.instance(self, "cell", cell, Cell, "a Cell")
@@ -50,7 +59,12 @@ class _Cells(Cell):
 
     @property
     def cell_list(self) -> list[Cell]:
+        """The Cells, in a new list."""
         return [getattr(self, name) for name in self._names]
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._names = tuple(other for other in self._names if other != name)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -74,10 +88,12 @@ class _Cells(Cell):
         self._refill(items)
 
     def append(self, cell: Cell) -> Self:
+        """Add a Cell at the end."""
         self._add(str(len(self)), self._checked(cell))
         return self
 
     def extend(self, cells: Iterable[Cell]) -> Self:
+        """Add Cells at the end."""
         for cell in [self._checked(cell) for cell in cells]:
             self.append(cell)
         return self
@@ -85,6 +101,7 @@ class _Cells(Cell):
     __iadd__ = extend
 
     def insert(self, index: int, cell: Cell) -> None:
+        """Add a Cell before `index`. The Parameters of those after it get their new positions as names."""
         items = self._items()
         items.insert(index, (None, cell))
         self._refill(items)
@@ -124,9 +141,7 @@ class CellDict(Cell):
         return self.name_cells()[name]
 
     def __setitem__(self, name: str, cell: Cell) -> None:
-        if name not in self and isinstance(name, str) and hasattr(self, name):
-            raise KeyError(f"CellDict already has an attribute {name!r}. Use another name.")
-        self.insert_child_to_cell(name, cell)
+        self.insert_child_to_cell(name, arguments.instance(self, "cell", cell, Cell, "a Cell"))
 
     def __delitem__(self, name: str) -> None:
         self.pop(name)
@@ -141,19 +156,29 @@ class CellDict(Cell):
         return name in self.name_cells()
 
     def keys(self) -> list[str]:
+        """The names, in the order in which they were added."""
         return list(self.name_cells())
 
     def values(self) -> list[Cell]:
+        """The Cells."""
         return self.cells()
 
     def items(self) -> list[tuple[str, Cell]]:
+        """The pairs (name, Cell)."""
         return list(self.name_cells().items())
 
     def pop(self, name: str) -> Cell:
+        """Remove a Cell, and return it."""
         cell = self[name]
         delattr(self, name)
         return cell
 
     def update(self, cells: Mapping[str, Cell] | Iterable[tuple[str, Cell]]) -> None:
+        """Add or replace Cells, from a dict or from pairs."""
         for name, cell in dict(cells).items():
             self[name] = cell
+
+    def clear(self) -> None:
+        """Remove all the Cells."""
+        for name in self.keys():
+            self.pop(name)

@@ -9,7 +9,7 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer import weights
 from graphcell.tensor import operators as P
-from graphcell.tensor.functional.convolutions import sides, transposed_shape
+from graphcell.tensor.functional.convolutions import transposed_shape
 from graphcell.tensor.tensor import Tensor
 
 __all__ = ["Conv1d", "Conv1dTranspose", "Conv2d", "Conv2dTranspose"]
@@ -40,18 +40,10 @@ class _Convolution(Cell):
         self.pad_mode = arguments.choice(self, "pad_mode", pad_mode, ("same", "valid", "pad"))
         self.padding = padding
         self.dilation = arguments.sizes(self, "dilation", dilation, 2)
-        self.group = arguments.integer(self, "group", group)
+        self.group = arguments.groups(self, group, in_channels, out_channels)
         self.has_bias = arguments.flag(self, "has_bias", has_bias)
         self.data_format = arguments.choice(self, "data_format", data_format, ("NCHW", "NHWC"))
-        is_pair = isinstance(padding, (tuple, list)) and len(padding) == 2
-        pads = sides(arguments.sizes(self, "padding", padding, 2 if is_pair else 4, least=0))
-        if any(pads) and self.pad_mode != "pad":
-            raise ValueError(f"{type(self).__name__}: 'padding' needs pad_mode='pad', got {pad_mode!r}.")
-        if in_channels % group or out_channels % group:
-            raise ValueError(
-                f"{type(self).__name__}: 'group' must divide both numbers of channels, "
-                f"got {group} for {in_channels} and {out_channels}."
-            )
+        pads = arguments.paddings(self, padding, self.pad_mode, 2)
 
         self.weight = weights.weight(weight_init, self._weight_shape(), dtype)
         self.bias = weights.bias(bias_init, self.out_channels, dtype) if has_bias else None
@@ -104,9 +96,25 @@ class Conv2dTranspose(_Convolution):
     `pad_mode` 'same' gives size·stride positions. With 'pad', `padding` and `output_padding` are PyTorch's.
     """
 
-    def __init__(self, *args: Any, output_padding: Any = 0, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        arguments.choice(self, "data_format", self.data_format, ("NCHW",))
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | tuple[int, int],
+        stride: int | tuple[int, int] = 1,
+        pad_mode: str = "same",
+        padding: int | tuple[int, ...] = 0,
+        dilation: int | tuple[int, int] = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = "zeros",
+        *,
+        output_padding: int | tuple[int, int] = 0,
+        dtype: DType = float32,
+    ) -> None:
+        geometry = kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(in_channels, out_channels, *geometry, has_bias, weight_init, bias_init, dtype=dtype)
         self.output_padding = arguments.sizes(self, "output_padding", output_padding, 2, least=0)
 
     def _weight_shape(self) -> tuple[int, ...]:
@@ -140,12 +148,9 @@ class _OverSequences(_Convolution):
     ) -> None:
         if isinstance(weight_init, Tensor) and weight_init.ndim == 3:
             weight_init = weight_init.expand_dims(2)
-        pads: Any = 0, 0, *arguments.sizes(self, "padding", padding, 2, least=0)
-        super().__init__(
-            *(in_channels, out_channels, (1, kernel_size), (1, stride), pad_mode, pads, (1, dilation)),
-            *(group, has_bias, weight_init, bias_init),
-            dtype=dtype,
-        )
+        pads = 0, 0, *arguments.sizes(self, "padding", padding, 2, least=0)
+        geometry = (1, kernel_size), (1, stride), pad_mode, pads, (1, dilation), group
+        super().__init__(in_channels, out_channels, *geometry, has_bias, weight_init, bias_init, dtype=dtype)
 
     def construct(self, x: Tensor) -> Tensor:
         return super().construct(arguments.as_image(self, x)).squeeze(2)

@@ -1,4 +1,4 @@
-"""Layers that resize or pad images."""
+"""Layers that resize, shuffle or pad images."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "ConstantPad2d", "PixelShuffle", "PixelUnshuffle", "ReflectionPad2d", "ReplicationPad2d",
-    "ResizeBilinear", "Upsample", "ZeroPad2d",
+    "ChannelShuffle", "ConstantPad1d", "ConstantPad2d", "PixelShuffle", "PixelUnshuffle", "ReflectionPad1d",
+    "ReflectionPad2d", "ReplicationPad1d", "ReplicationPad2d", "ResizeBilinear", "Upsample", "ZeroPad2d",
 ]  # fmt: skip
 
 
@@ -77,23 +77,39 @@ class PixelUnshuffle(Cell):
         return F.pixel_unshuffle(x, self.downscale_factor)
 
 
-class _Pad2d(Cell):
+class ChannelShuffle(Cell):
+    """Interleaves `groups` runs of the channels of (N, C, ...)."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = arguments.integer(self, "groups", groups)
+
+    def construct(self, x: Tensor) -> Tensor:
+        if x.ndim < 2 or x.shape[1] % self.groups:
+            raise ValueError(
+                f"ChannelShuffle needs (N, C, ...) where {self.groups} divides C, got {x.shape}."
+            )
+        return F.unflatten(x, 1, (self.groups, x.shape[1] // self.groups)).swapaxes(1, 2).reshape(x.shape)
+
+
+class _Pad(Cell):
     _mode = "constant"
+    _sides = 4
     value: float | None = None
 
     def __init__(self, padding: Any) -> None:
         super().__init__()
-        self.padding = arguments.sizes(self, "padding", padding, 4, least=None)
+        self.padding = arguments.sizes(self, "padding", padding, self._sides, least=None)
 
     def construct(self, x: Tensor) -> Tensor:
         return F.pad(x, self.padding, self._mode, self.value)
 
 
-class ZeroPad2d(_Pad2d):
+class ZeroPad2d(_Pad):
     """Pads the last two axes with zeros. `padding` is an int, or (left, right, top, bottom)."""
 
 
-class ConstantPad2d(_Pad2d):
+class ConstantPad2d(_Pad):
     """Like `ZeroPad2d`, with `value`."""
 
     def __init__(self, padding: Any, value: float) -> None:
@@ -101,13 +117,31 @@ class ConstantPad2d(_Pad2d):
         self.value = value
 
 
-class ReflectionPad2d(_Pad2d):
+class ReflectionPad2d(_Pad):
     """Like `ZeroPad2d`, with the mirror image of the pixels next to the edge."""
 
     _mode = "reflect"
 
 
-class ReplicationPad2d(_Pad2d):
+class ReplicationPad2d(_Pad):
     """Like `ZeroPad2d`, with copies of the edge."""
 
     _mode = "replicate"
+
+
+class ConstantPad1d(ConstantPad2d):
+    """`ConstantPad2d` of the last axis alone. `padding` is an int, or (left, right)."""
+
+    _sides = 2
+
+
+class ReflectionPad1d(ReflectionPad2d):
+    """`ReflectionPad2d` of the last axis alone."""
+
+    _sides = 2
+
+
+class ReplicationPad1d(ReplicationPad2d):
+    """`ReplicationPad2d` of the last axis alone."""
+
+    _sides = 2

@@ -15,7 +15,7 @@ from graphcell.tensor.tensor import Tensor
 
 __all__ = [
     "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",
-    "LayerNorm", "RMSNorm",
+    "InstanceNorm3d", "LRN", "LayerNorm", "RMSNorm",
 ]  # fmt: skip
 
 
@@ -58,6 +58,7 @@ class _BatchNorm(Cell):
         self.bn_infer = P.BatchNorm(False, self.eps, data_format=layout)
 
     def construct(self, x: Tensor) -> Tensor:
+        x = arguments.as_tensor(x)
         if x.ndim != len(self._axes):
             layout = ", ".join(self._axes)
             raise ValueError(f"{type(self).__name__} needs an input of shape ({layout}), got {x.shape}.")
@@ -202,3 +203,25 @@ class InstanceNorm2d(GroupNorm):
 
 class InstanceNorm1d(InstanceNorm2d):
     """`InstanceNorm2d` for sequences (N, C, L)."""
+
+
+class InstanceNorm3d(InstanceNorm2d):
+    """`InstanceNorm2d` for volumes (N, C, D, H, W)."""
+
+
+class LRN(Cell):
+    """x / (bias + alpha·Σx²)^beta, where the sum is over the channels within `depth_radius` of each."""
+
+    def __init__(
+        self,
+        depth_radius: int = 5,
+        bias: float = 1.0,
+        alpha: float = 1.0,
+        beta: float = 0.5,
+        norm_region: str = "ACROSS_CHANNELS",
+    ) -> None:
+        super().__init__()
+        self.lrn = P.LRN(depth_radius, bias, alpha, beta, norm_region)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self.lrn(x)

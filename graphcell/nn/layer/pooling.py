@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar
 
+from graphcell.ir.dtypes import int64
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.tensor import operators as P
@@ -24,6 +26,9 @@ class _Pool(Cell):
         """Keeps the arguments as attributes, and gives them as the operator takes them."""
         if isinstance(padding, str):  # MindSpore 1.7 has `data_format` in this position
             padding, data_format = 0, padding
+        if self._dimensions == 1:
+            arguments.choice(self, "data_format", data_format, ("NCHW",))
+        stride = kernel_size if stride is None else stride
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.pad_mode = arguments.choice(self, "pad_mode", pad_mode, ("valid", "same", "pad"))
         return {
@@ -47,9 +52,10 @@ class _Pool(Cell):
 
 
 class MaxPool2d(_Pool):
-    """The maximum of each window of images (N, C, H, W). `stride` is 1 unless given.
+    """The maximum of each window of images (N, C, H, W). `stride` is 1 by default; None is `kernel_size`.
 
-    With `pad_mode="pad"`, `padding` and `ceil_mode` are as in PyTorch.
+    With `pad_mode="pad"`, `padding` and `ceil_mode` are as in PyTorch. `return_indices` also gives each
+    maximum's position in its flattened channel.
     """
 
     def __init__(
@@ -59,16 +65,24 @@ class MaxPool2d(_Pool):
         pad_mode: str = "valid",
         padding: Any = 0,
         dilation: Any = 1,
-        *,
+        return_indices: bool = False,
         ceil_mode: bool = False,
         data_format: str = "NCHW",
     ) -> None:
         super().__init__()
         window = self._window(kernel_size, stride, pad_mode, padding, data_format)
-        self.max_pool = P.MaxPool(**window, dilation=self._pair("dilation", dilation), ceil_mode=ceil_mode)
+        self.return_indices = arguments.flag(self, "return_indices", return_indices)
+        if return_indices:
+            arguments.choice(self, "data_format", window["data_format"], ("NCHW",))
+        operator = P.MaxPoolWithArgmax if return_indices else P.MaxPool
+        self.max_pool = operator(**window, dilation=self._pair("dilation", dilation), ceil_mode=ceil_mode)
 
-    def construct(self, x: Tensor) -> Tensor:
-        return self._pooled(self.max_pool, x)
+    def construct(self, x: Tensor) -> Any:
+        if not self.return_indices:
+            return self._pooled(self.max_pool, x)
+        maxima, positions = self.max_pool(x if self._dimensions == 2 else arguments.as_image(self, x))
+        positions = positions.astype(int64) % math.prod(x.shape[2:])
+        return (maxima, positions) if self._dimensions == 2 else (maxima.squeeze(2), positions.squeeze(2))
 
 
 class MaxPool1d(MaxPool2d):
@@ -78,7 +92,7 @@ class MaxPool1d(MaxPool2d):
 
 
 class AvgPool2d(_Pool):
-    """The mean of each window of images (N, C, H, W). `stride` is 1 unless given.
+    """The mean of each window of images (N, C, H, W). `stride` is 1 by default; None is `kernel_size`.
 
     The padding of `pad_mode="same"` is left out of the mean. With "pad", all else is as in PyTorch.
     """

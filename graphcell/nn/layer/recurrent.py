@@ -165,7 +165,7 @@ class _Sequence(_Recurrent):
         x = x.swapaxes(0, 1) if self.batch_first else x
         runs = self.num_layers * len(self._directions)
         initial = self._initial(hx, (runs, x.shape[1], self.hidden_size), x.dtype)
-        is_valid = None if seq_length is None else self._valid_steps(x, arguments.as_tensor(seq_length))
+        is_valid = None if seq_length is None else self._valid_steps(x, seq_length)
         x = x if is_valid is None else F.where(is_valid, x, 0)  # the padding may hold anything, NaN too
         finals: list[State] = []
         for layer in range(self.num_layers):
@@ -179,14 +179,8 @@ class _Sequence(_Recurrent):
         final = tuple([F.stack(parts) for parts in zip(*finals)])
         return x.swapaxes(0, 1) if self.batch_first else x, final if self._states == 2 else final[0]
 
-    def _valid_steps(self, x: Tensor, lengths: Tensor) -> Tensor:
-        if lengths.shape != x.shape[1:2] or not lengths.dtype.is_integer:
-            raise ValueError(
-                f"{type(self).__name__} needs {x.shape[1]} integers as seq_length, "
-                f"got {lengths.dtype.name} of shape {lengths.shape}."
-            )
-        if ((lengths < 0) | (lengths > x.shape[0])).any():
-            raise ValueError(f"Each seq_length must be from 0 to the {x.shape[0]} steps of the input.")
+    def _valid_steps(self, x: Tensor, seq_length: Any) -> Tensor:
+        lengths = arguments.lengths(self, "seq_length", seq_length, x.shape[1], x.shape[0])
         return (F.arange(x.shape[0]).expand_dims(1) < lengths).expand_dims(2)
 
     def _run(self, x: Tensor, state: State, is_valid: Tensor | None, suffix: str) -> tuple[Tensor, State]:
@@ -228,8 +222,22 @@ class RNN(_Sequence):
     sample's steps past its `seq_length` leave its state alone, and give zeros.
     """
 
-    def __init__(self, *args: Any, nonlinearity: str = "tanh", **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        has_bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        dtype: DType = float32,
+        *,
+        nonlinearity: str = "tanh",
+    ) -> None:
+        super().__init__(
+            input_size, hidden_size, num_layers, has_bias, batch_first, dropout, bidirectional, dtype
+        )
         self._step = _plain_step(self, nonlinearity)
 
 

@@ -121,6 +121,11 @@ class TransformerDecoderLayer(_Layer):
         return self._residual(x, self.norm3, self._feed_forward)
 
 
+def _raised(**flags: bool) -> dict[str, bool]:
+    """A user's layer or stack, written for MindSpore, need not take the flags that are not set."""
+    return {name: flag for name, flag in flags.items() if flag}
+
+
 class _Stack(Cell):
     def __init__(self, layer: Cell, num_layers: int, norm: Cell | None) -> None:
         super().__init__()
@@ -153,7 +158,8 @@ class TransformerEncoder(_Stack):
         """`src_mask` is MindSpore's name for `mask`."""
         if mask is not None and src_mask is not None:
             raise TypeError("TransformerEncoder takes `mask` or `src_mask`, not both.")
-        return self._through_layers(src, src_mask if mask is None else mask, src_key_padding_mask, is_causal)
+        masks = src_mask if mask is None else mask, src_key_padding_mask
+        return self._through_layers(src, *masks, **_raised(is_causal=is_causal))
 
 
 class TransformerDecoder(_Stack):
@@ -162,8 +168,20 @@ class TransformerDecoder(_Stack):
     def __init__(self, decoder_layer: Cell, num_layers: int, norm: Cell | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
 
-    def construct(self, tgt: Tensor, memory: Tensor, *masks: Any, **named: Any) -> Tensor:
-        return self._through_layers(tgt, memory, *masks, **named)
+    def construct(
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Any = None,
+        memory_mask: Any = None,
+        tgt_key_padding_mask: Any = None,
+        memory_key_padding_mask: Any = None,
+        tgt_is_causal: bool = False,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        masks = tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask
+        flags = _raised(tgt_is_causal=tgt_is_causal, memory_is_causal=memory_is_causal)
+        return self._through_layers(tgt, memory, *masks, **flags)
 
 
 class Transformer(Cell):
@@ -215,9 +233,10 @@ class Transformer(Cell):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        memory = self.encoder(src, src_mask, src_key_padding_mask, src_is_causal)
+        memory = self.encoder(src, src_mask, src_key_padding_mask, **_raised(is_causal=src_is_causal))
         masks = tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask
-        return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
+        flags = _raised(tgt_is_causal=tgt_is_causal, memory_is_causal=memory_is_causal)
+        return self.decoder(tgt, memory, *masks, **flags)
 
     @staticmethod
     def generate_square_subsequent_mask(sz: int, dtype: DType = float32) -> Tensor:

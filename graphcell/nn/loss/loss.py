@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphcell.ir.dtypes import accumulator
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.tensor import functional as F
@@ -12,8 +13,9 @@ from graphcell.tensor.operators.losses import ScoreOfLabel
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "BCELoss", "BCEWithLogitsLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss",
-    "L1Loss", "LossBase", "MAELoss", "MSELoss", "MarginRankingLoss", "NLLLoss", "RMSELoss", "SmoothL1Loss",
+    "BCELoss", "BCEWithLogitsLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "DiceLoss", "FocalLoss",
+    "HuberLoss", "KLDivLoss", "L1Loss", "LossBase", "MAELoss", "MSELoss", "MarginRankingLoss",
+    "MultiLabelSoftMarginLoss", "NLLLoss", "RMSELoss", "SmoothL1Loss", "SoftMarginLoss",
     "SoftmaxCrossEntropyWithLogits", "TripletMarginLoss",
 ]  # fmt: skip
 
@@ -27,11 +29,16 @@ class LossBase(Cell):
         self.reduction = arguments.choice(self, "reduction", given, ("mean", "sum", "none"))
         self.reduce_mean = P.ReduceMean()
         self.reduce_sum = P.ReduceSum()
+        self.mul = P.Mul()
+
+    def get_axis(self, x: Tensor) -> tuple[int, ...]:
+        """All the axes of `x`."""
+        return tuple(range(x.ndim))
 
     def get_loss(self, x: Tensor, weights: Any = None) -> Tensor:
         """The losses `x`, times `weights` if there are any, reduced as `reduction` says."""
         if weights is not None:
-            x = x * weights
+            x = self.mul(x, weights)
         if self.reduction == "none":
             return x
         return self.reduce_mean(x) if self.reduction == "mean" else self.reduce_sum(x)
@@ -112,6 +119,74 @@ class BCEWithLogitsLoss(LossBase):
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return self.get_loss(self.bce_with_logits_loss(logits, labels, self.weight, self.pos_weight))
+
+
+class MultiLabelSoftMarginLoss(LossBase):
+    """`BCEWithLogitsLoss` for (N, C), times a `weight` for each class and averaged over the classes."""
+
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = _optional_tensor(self, "weight", weight)
+
+    def construct(self, x: Tensor, target: Tensor) -> Tensor:
+        return self.get_loss(
+            F.binary_cross_entropy_with_logits(x, target, self.weight, None, "none").mean(-1)
+        )
+
+
+class SoftMarginLoss(LossBase):
+    """log(1 + exp(−labels·logits)), for labels of 1 or −1."""
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        logits, labels = _of_one_shape(self, logits, labels)
+        return self.get_loss(-F.logsigmoid(logits * labels))
+
+
+class DiceLoss(LossBase):
+    """1 − 2·Σ(logits·labels) / (Σlogits² + Σlabels² + smooth), for probabilities, over the whole batch."""
+
+    def __init__(self, smooth: float = 1e-5) -> None:
+        super().__init__()
+        self.smooth = arguments.positive(self, "smooth", smooth)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        logits, labels = _of_one_shape(self, logits, labels)
+        x, y = [F.cast(each, accumulator(logits.dtype)) for each in (logits, labels)]
+        loss = 1 - 2 * (x * y).sum() / ((x * x + y * y).sum() + self.smooth)
+        return loss.astype(logits.dtype, copy=False)
+
+
+class FocalLoss(LossBase):
+    """−weight·(1 − p)^gamma·log p, for p = softmax(logits) of (N, C, ...), averaged over the further axes.
+
+    Class ids (N, 1, ...) give a loss for each sample. One-hot labels give one for each sample and class, as
+    in MindSpore, so their mean is C times smaller.
+    """
+
+    def __init__(self, weight: Tensor | None = None, gamma: float = 2.0, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = _optional_tensor(self, "weight", weight)
+        self.gamma = arguments.number(self, "gamma", gamma)
+        self.score_of_label = ScoreOfLabel()
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        logits, labels = arguments.as_tensor(logits), arguments.as_tensor(labels)
+        shape = logits.shape
+        if len(shape) < 2 or shape[1] < 2 or labels.shape not in (shape, (shape[0], 1, *shape[2:])):
+            raise ValueError(
+                "FocalLoss needs logits (N, C, ...) for two or more classes, and labels (N, 1, ...) or "
+                f"(N, C, ...). Got {shape} and {labels.shape}."
+            )
+        log_p = F.log_softmax(logits, 1).expand_dims(-1).flatten(start_dim=2)
+        doubt = F.maximum(-F.expm1(log_p), 1e-7)  # at 0 the slope of a root is infinite
+        costs = -(doubt**self.gamma) * log_p
+        if self.weight is not None:
+            if self.weight.shape != shape[1:2]:
+                raise ValueError(f"FocalLoss needs {shape[1]} weights, got the shape {self.weight.shape}.")
+            costs = costs * self.weight[:, None]
+        labels = labels.expand_dims(-1).flatten(start_dim=2)
+        losses = self.score_of_label(costs, labels[:, 0]) if labels.shape[1] == 1 else costs * labels
+        return self.get_loss(losses.mean(-1))
 
 
 class SoftmaxCrossEntropyWithLogits(LossBase):
@@ -202,7 +277,7 @@ class CosineEmbeddingLoss(_WithMargin):
 
 
 class TripletMarginLoss(_WithMargin):
-    """max(0, margin + ‖x − positive‖ − ‖x − negative‖). As in MindSpore, `margin` is the last argument."""
+    """max(0, margin + ‖x − positive‖ − ‖x − negative‖). A call may give its own `margin`."""
 
     def __init__(
         self,
@@ -216,9 +291,16 @@ class TripletMarginLoss(_WithMargin):
         self.p, self.eps = arguments.positive(self, "p", p), arguments.number(self, "eps", eps)
         self.swap = arguments.flag(self, "swap", swap)
 
-    def construct(self, x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        settings = self.margin, self.p, self.eps, self.swap, self.reduction
+    def construct(self, x: Tensor, positive: Tensor, negative: Tensor, margin: Any = None) -> Tensor:
+        settings = self.margin if margin is None else margin, self.p, self.eps, self.swap, self.reduction
         return F.triplet_margin_loss(x, positive, negative, *settings)
+
+
+def _of_one_shape(owner: Cell, logits: Any, labels: Any) -> tuple[Tensor, Tensor]:
+    logits, labels = arguments.as_tensor(logits), arguments.as_tensor(labels)
+    if logits.shape != labels.shape:
+        raise ValueError(f"{type(owner).__name__} needs one shape, got {logits.shape} and {labels.shape}.")
+    return logits, labels
 
 
 def _optional_tensor(owner: Cell, name: str, value: Any) -> Tensor | None:

@@ -15,7 +15,7 @@ __all__ = ["build_optimizers", "register_optimizer"]
 
 _OWNER = "build_optimizers"
 _TYPES: dict[str, type[Optimizer]] = {
-    name: getattr(optim, name) for name in optim.__all__ if name != Optimizer.__name__
+    name: getattr(optim, name) for name in optim.__all__ if name not in ("LARS", "Optimizer")
 }
 # Configurations are often written for PyTorch: its key, and the arguments that the key stands for.
 _ALIASES = {"lr": ("learning_rate",), "betas": ("beta1", "beta2")}

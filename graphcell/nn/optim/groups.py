@@ -13,7 +13,7 @@ from graphcell.nn.learning_rate_schedule import LearningRateSchedule, ListedLR, 
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 
-_KEYS = ("params", "lr", "weight_decay")
+_KEYS = ("params", "lr", "weight_decay", "grad_centralization")
 
 
 class ParamGroup(MutableMapping[str, Any]):
@@ -27,10 +27,12 @@ class ParamGroup(MutableMapping[str, Any]):
     ) -> None:
         self._owner = owner
         self._settings = {**defaults, **own}
+        self._fixed = (*self._settings, *_KEYS)
         self.rate = Parameter(Tensor(0.0, float32), name=rate_name, requires_grad=False)
         self.schedule: LearningRateSchedule | None = None
         self.update(lr=self._settings["lr"], weight_decay=self._settings["weight_decay"])
         self.has_own_rate = "lr" in own
+        self.centralizes = arguments.flag(owner, "grad_centralization", own.get("grad_centralization", False))
 
     def rate_at(self, step: Tensor) -> Any:
         return self.rate if self.schedule is None else self.schedule(step.reshape(()))
@@ -47,7 +49,7 @@ class ParamGroup(MutableMapping[str, Any]):
             self.has_own_rate = True
         elif key == "weight_decay":
             self.weight_decay = arguments.number(self._owner, key, value)
-        elif key in self._settings:
+        elif key in self._fixed:
             raise ValueError(
                 f"{self._owner}: only 'lr' and 'weight_decay' of a group can change, not {key!r}."
             )
@@ -95,7 +97,7 @@ def make_groups(
     for index, spec in enumerate(specs):
         if "params" not in spec or not set(spec) <= set(_KEYS):
             raise KeyError(
-                f"{owner}: a group has 'params' and may have 'lr' and 'weight_decay', "
+                f"{owner}: a group has 'params' and may have 'lr', 'weight_decay' and 'grad_centralization', "
                 f"or has 'order_params' alone. Got {list(spec)}."
             )
         name = "learning_rate" if len(specs) == 1 else f"learning_rate_group_{index}"

@@ -15,6 +15,7 @@ from graphcell.tensor import operators as P
 from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.composite import HyperMap, Map
+from graphcell.transforms.rollback import all_or_nothing
 
 __all__ = ["Optimizer"]
 
@@ -22,9 +23,10 @@ __all__ = ["Optimizer"]
 class Optimizer(Cell):
     """Calling one with gradients, in the order of its `parameters`, updates those in place.
 
-    `parameters` is a list of Parameters, or of groups: dicts of "params" and optionally "lr" and
-    "weight_decay". `learning_rate` is a number, one number per step, or a `LearningRateSchedule`.
-    Without groups, weight decay skips Parameters with 'beta' or 'gamma' in their names.
+    `parameters` is a list of Parameters, or of groups: dicts of "params" and optionally "lr",
+    "weight_decay" and "grad_centralization". `learning_rate` is a number, one number per step, or a
+    `LearningRateSchedule`. Without groups, weight decay skips Parameters with 'beta' or 'gamma' in their
+    names. `settings` are further entries of `defaults` and of each group.
 
     A subclass writes `construct(gradients)` with `scale_grad`, `decay_weight` and `get_lr`.
     """
@@ -65,15 +67,9 @@ class Optimizer(Cell):
         self.assign = P.Assign()
         self.hyper_map, self.map_ = HyperMap(), Map()  # for subclasses
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """An eager step that stops half way changes nothing: its writes only rebind the values."""
-        before = [(held, held._value) for held in self.get_parameters()]
-        try:
-            return super()._call(args, kwargs)
-        except BaseException:
-            for held, value in before:
-                held._value = value
-            raise
+    def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
+        invoke = super()._invoke
+        return all_or_nothing(lambda: invoke(*args, **kwargs), self.get_parameters)
 
     @property
     def learning_rate(self) -> Any:
@@ -87,11 +83,24 @@ class Optimizer(Cell):
             group.set_rate(rate)
 
     @property
+    def weight_decay(self) -> Any:
+        """One factor, or with groups one for each Parameter. Setting it sets that of every group."""
+        decays = [group["weight_decay"] for group in self.param_groups]
+        return self._per_parameter(decays) if self.is_group else decays[0]
+
+    @weight_decay.setter
+    def weight_decay(self, decay: Any) -> None:
+        for group in self.param_groups:
+            group["weight_decay"] = decay
+
+    @property
     def dynamic_lr(self) -> bool:
+        """Whether a rate follows a schedule."""
         return any([group.schedule is not None for group in self.param_groups])
 
     @property
     def is_group_lr(self) -> bool:
+        """Whether a group has a rate of its own."""
         return self.is_group and any([group.has_own_rate for group in self.param_groups])
 
     def scale_grad(self, gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -102,6 +111,15 @@ class Optimizer(Cell):
         """The gradients plus weight decay. As in MindSpore, this comes before `scale_grad`."""
         terms = zip(gradients, self.parameters, self._decays())
         return tuple([g + decay * self.loss_scale * w if decay else g for g, w, decay in terms])
+
+    def gradients_centralization(self, gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """In groups with "grad_centralization", the gradients less their mean over all axes but the first."""
+        asked = self._per_parameter([group.centralizes for group in self.param_groups])
+        return tuple([_centred(g) if flag and g.ndim > 1 else g for g, flag in zip(gradients, asked)])
+
+    def get_weight_decay(self) -> Any:
+        """The same as `weight_decay`."""
+        return self.weight_decay
 
     def get_lr(self) -> Any:
         """This step's rate, or one for each Parameter if groups have their own. Counts the step."""
@@ -133,26 +151,39 @@ class RuleOptimizer(Optimizer):
     """An optimizer given by one rule for each Parameter, `_change`, in at least float32."""
 
     def construct(self, gradients: Sequence[Tensor]) -> bool:
+        self._step(self._prepared(gradients), self._decays())
+        return True
+
+    def _prepared(self, gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The gradients checked, widened, unscaled and centralised."""
         weights = self.parameters
         if not isinstance(gradients, (tuple, list)):
             raise TypeError(f"{type(self).__name__} needs a tuple of gradients, one for each Parameter.")
         if len(gradients) != len(weights):
             raise ValueError(f"{type(self).__name__} needs {len(weights)} gradients, got {len(gradients)}.")
         for weight, gradient in zip(weights, gradients):
+            if not hasattr(gradient, "shape"):
+                raise TypeError(
+                    f"{type(self).__name__} needs a Tensor as the gradient of {weight.name!r}, "
+                    f"not {type(gradient).__name__}."
+                )
             if gradient.shape != weight.shape:
                 raise ValueError(
                     f"{type(self).__name__} needs a gradient of shape {weight.shape} for "
                     f"{weight.name!r}, got {gradient.shape}."
                 )
-        rates, decays = self._rates(), self._decays()
-        wide = self.scale_grad([Tensor(g, accumulator(w.dtype)) for g, w in zip(gradients, weights)])
+        wide = [Tensor(g, accumulator(w.dtype)) for g, w in zip(gradients, weights)]
+        return self.gradients_centralization(self.scale_grad(wide))
+
+    def _step(self, gradients: Sequence[Tensor], decays: Sequence[float]) -> None:
+        rates = self._rates()
         self._begin_step()
-        for index, (weight, gradient) in enumerate(zip(weights, wide)):
-            value = weight.astype(gradient.dtype)
-            change = self._change(index, value, gradient, rates[index], decays[index])
-            self.assign(weight, (value - change).astype(weight.dtype))
+        for index, (weight, gradient) in enumerate(zip(self.parameters, gradients)):
+            if weight.requires_grad:
+                value = weight.astype(gradient.dtype)
+                change = self._change(index, value, gradient, rates[index], decays[index])
+                self.assign(weight, (value - change).astype(weight.dtype))
         self.assign(self.global_step, self.global_step + 1)
-        return True
 
     def get_lr(self) -> Any:
         """The next step's rate, or one for each Parameter if groups have their own."""
@@ -182,6 +213,10 @@ class RuleOptimizer(Optimizer):
     def _average(self, state: Parameter, value: Tensor, keep: float) -> Tensor:
         """Move the average `state` toward `value`."""
         return self._store(state, keep * state + (1 - keep) * value)
+
+
+def _centred(gradient: Tensor) -> Tensor:
+    return gradient - gradient.mean(tuple(range(1, gradient.ndim)), True)
 
 
 def with_decay(gradient: Tensor, weight: Tensor, decay: float) -> Tensor:

@@ -11,10 +11,12 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.optim.optimizer import Optimizer
 from graphcell.nn.precision import cast_floats
-from graphcell.nn.sharding import PipelineCell as PipelineCell  # MindSpore has it in this module
+from graphcell.nn.sharding import MicroBatchInterleaved, PipelineCell  # noqa: F401  # MindSpore's path
 from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.tensor.rank_sums import reduce_gradients
+from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.gradients import GradOperation, value_and_grad
+from graphcell.transforms.trees import tensors_in
 
 __all__ = [
     "ForwardValueAndGrad", "ParameterUpdate", "TrainOneStepCell", "WithEvalCell", "WithGradCell",
@@ -32,6 +34,7 @@ class WithLossCell(Cell):
 
     @property
     def backbone_network(self) -> Cell:
+        """The network without its loss."""
         return self._backbone
 
     def construct(self, data: Any, label: Any) -> Any:
@@ -58,15 +61,18 @@ class TrainOneStepCell(Cell):
     """Runs `network`, which returns a loss, and updates the optimizer's Parameters by its gradient.
 
     Returns the loss from before the update. The gradient is that of the loss's sum, times `sens`.
-    It does not call `set_train`.
+    With `return_grad` the result is (loss, {name: gradient}). It does not call `set_train`.
     """
 
-    def __init__(self, network: Cell, optimizer: Optimizer, sens: float = 1.0) -> None:
+    def __init__(
+        self, network: Cell, optimizer: Optimizer, sens: float | None = 1.0, return_grad: bool = False
+    ) -> None:
         super().__init__(auto_prefix=False)
         self.network = arguments.function(self, "network", network)
-        self.optimizer = arguments.instance(self, "optimizer", optimizer, Cell, "an optimizer")
+        self.optimizer = checked_optimizer(self, optimizer)
         self.weights = optimizer.parameters
-        self.sens = arguments.finite(self, "sens", sens)
+        self.sens = 1.0 if sens is None else arguments.finite(self, "sens", sens)
+        self.return_grad = arguments.flag(self, "return_grad", return_grad)
         # It changes nothing unless the context asks for data parallelism.
         local = tuple(weight.layerwise_parallel for weight in self.weights)
         self.grad_reducer = partial(reduce_gradients, local=local) if any(local) else reduce_gradients
@@ -74,7 +80,10 @@ class TrainOneStepCell(Cell):
 
     def construct(self, *inputs: Any) -> Any:
         (_, loss), gradients = value_and_grad(self._scaled_loss, None, self.weights, has_aux=True)(*inputs)
-        self.optimizer(self.grad_reducer(gradients))
+        gradients = self.grad_reducer(gradients)
+        self.optimizer(gradients)
+        if self.return_grad:
+            return loss, {weight.name: gradient for weight, gradient in zip(self.weights, gradients)}
         return loss
 
     def _scaled_loss(self, *inputs: Any) -> tuple[Any, Any]:
@@ -82,9 +91,24 @@ class TrainOneStepCell(Cell):
         return summed(loss) if self.sens == 1 else summed(loss) * self.sens, loss
 
 
+def checked_optimizer(owner: object, optimizer: Any) -> Any:
+    """Any Cell will do that has a sequence `parameters`."""
+    arguments.instance(owner, "optimizer", optimizer, Cell, "an optimizer")
+    if callable(optimizer.parameters):
+        arguments.instance(owner, "optimizer", optimizer, Optimizer, "an optimizer")
+    return optimizer
+
+
 def summed(loss: Any) -> Any:
     """What the gradient is taken of, for a network that returns one loss or several."""
-    return sum([part.sum() for part in loss]) if isinstance(loss, (tuple, list)) else loss
+    if isinstance(loss, Tensor):
+        return loss
+    parts = tensors_in(loss)
+    if not parts:
+        raise TypeError(
+            f"A network that is trained must return its loss as a Tensor, not {type(loss).__name__}."
+        )
+    return sum([part.sum() for part in parts])
 
 
 class ForwardValueAndGrad(Cell):
@@ -121,6 +145,7 @@ class WithGradCell(Cell):
 
     def __init__(self, network: Cell, loss_fn: Callable[..., Any] | None = None, sens: Any = None) -> None:
         super().__init__(auto_prefix=False)
+        arguments.instance(self, "network", network, Cell, "a Cell")
         self.network = network if loss_fn is None else WithLossCell(network, loss_fn)
         self.weights, self.sens = ParameterTuple(network.trainable_params()), sens
         self.grad = GradOperation(get_by_list=True, sens_param=sens is not None)

@@ -20,10 +20,10 @@ from graphcell.transforms.gradients import value_and_grad
 __all__ = ["DynamicLossScaleUpdateCell", "FixedLossScaleUpdateCell", "TrainOneStepWithLossScaleCell"]
 
 
-def all_finite(inputs: Sequence[Tensor]) -> Tensor:
+def all_finite(inputs: Tensor | Sequence[Tensor]) -> Tensor:
     """Whether no element of any of the tensors is NaN or infinite."""
     finite = Tensor(True)
-    for tensor in inputs:
+    for tensor in [inputs] if isinstance(inputs, Tensor) else inputs:
         finite = finite & F.isfinite(tensor).all()
     return finite
 
@@ -34,6 +34,7 @@ def scaled(x: Tensor, scale: Tensor) -> Tensor:
 
 
 def unscaled(x: Tensor, scale: Tensor) -> Tensor:
+    """x / scale, in the dtype of x."""
     return (x.astype(accumulator(x.dtype), copy=False) / scale).astype(x.dtype, copy=False)
 
 
@@ -82,12 +83,13 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
 
     def __init__(self, network: Cell, optimizer: Optimizer, scale_sense: Any) -> None:
         super().__init__(network, optimizer)
-        arguments.instance(self, "scale_sense", scale_sense, (Cell, Tensor), "a Cell or a Tensor")
-        self.loss_scaling_manager = None if isinstance(scale_sense, Tensor) else scale_sense
+        is_update_cell = isinstance(scale_sense, Cell) and hasattr(scale_sense, "get_loss_scale")
+        if not is_update_cell:
+            arguments.instance(self, "scale_sense", scale_sense, Tensor, "a Tensor or an update Cell")
+        self.loss_scaling_manager = scale_sense if is_update_cell else None
         self.scale_sense = parameter("scale_sense", 1, (), float32, trained=False)
-        self.set_sense_scale(
-            scale_sense if isinstance(scale_sense, Tensor) else Tensor(scale_sense.get_loss_scale())
-        )
+        self.set_sense_scale(Tensor(scale_sense.get_loss_scale()) if is_update_cell else scale_sense)
+        arguments.positive(self, "scale_sense", self.scale_sense)
         self.hyper_map = HyperMap()  # for subclasses
 
     def construct(self, *inputs: Any) -> tuple[Any, Tensor, Tensor]:
