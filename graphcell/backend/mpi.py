@@ -19,6 +19,7 @@ import numpy as np
 from graphcell.backend.cpu.linking import Library
 from graphcell.backend.cpu.records import WORD
 from graphcell.backend.cpu.target import host_target
+from graphcell.backend.deadlocks import DeadlockWatch, Wait
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.llvm.pointers import Pointer
 from graphcell.backend.llvm.types import I32, I64
@@ -58,6 +59,7 @@ class _State(IntEnum):
     HAS_FAILED = 2
     FAILED_PEER = 3
     FAILED_TAG = 4
+    AWAITED = 5  # 0, or the peer plus the job's size times the `messages` of a `Wait`
 
 
 def _tag(subject: str) -> int:
@@ -72,6 +74,10 @@ class MpiCommunicator:
         self._world.Set_errhandler(mpi.ERRORS_RETURN)
         self.rank, self.size = self._world.rank, self._world.size
         self._state = np.zeros(len(_State), np.int64)
+        # How many messages it has asked of each rank, and sent to each.
+        self._asked, self._sent = np.zeros((2, self.size), np.int64)
+        self._watch = DeadlockWatch(self._world, self._present_wait, self._sent.item, self._give_up)
+        self._cycle: list[int] = []
         self._library = Library([self._exchange_function()], host_target())
         self.function = self._library["exchange"]
         self._call = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)(self.function)
@@ -94,6 +100,9 @@ class MpiCommunicator:
             ]
             for pieces in (route.receives, route.sends)
         )
+        is_for_all = len({self.rank, *[piece.peer for piece in route.receives]}) == self.size
+        if not is_for_all and self._mpi.Query_thread() == self._mpi.THREAD_MULTIPLE:
+            self._watch.start()
         own = [piece for piece in (*route.sends, *route.receives) if piece.peer == self.rank]
         copy = (own[0].start, own[1].start, own[1].size) if own else (0, 0, 0)
         data_bytes = sum(nbytes for *_, nbytes in sends) if route.is_data else 0
@@ -107,14 +116,28 @@ class MpiCommunicator:
             self.require_in_step(route.subject)
 
     def require_in_step(self, subject: str) -> None:
-        if self._state[_State.HAS_FAILED]:
-            has_left = self._state[_State.FAILED_TAG] == _tag(FAREWELL)
-            raise RuntimeError(
-                f"The ranks are out of step: rank {self.rank} is at {subject}, but rank "
-                f"{self._state[_State.FAILED_PEER]} {'has finished' if has_left else 'did something else'}. "
-                "Every rank must make the same collectives, in the same order and with the same shapes. "
-                "Reading a Parameter that a plan has sliced is one. The job cannot go on."
-            ) from None
+        if not self._state[_State.HAS_FAILED]:
+            return
+        peer, has_left = self._state[_State.FAILED_PEER], self._state[_State.FAILED_TAG] == _tag(FAREWELL)
+        problem = f"rank {peer} {'has finished' if has_left else 'did something else'}"
+        if self._cycle:
+            problem = f"the ranks {self._cycle} are in different groups, and each waits for the next"
+        raise RuntimeError(
+            f"The ranks are out of step: rank {self.rank} is at {subject}, but {problem}. "
+            "Every rank must make the same collectives, in the same order and with the same shapes. "
+            "Reading a Parameter that a plan has sliced is one. The job cannot go on."
+        ) from None
+
+    def close(self) -> None:
+        """Every rank must call it, after its last exchange."""
+        self._watch.close()
+
+    def _present_wait(self) -> Wait | None:
+        messages, peer = divmod(self._state.item(_State.AWAITED), self.size)
+        return Wait(self.rank, peer, messages) if messages and not self._state[_State.HAS_FAILED] else None
+
+    def _give_up(self, cycle: list[int]) -> None:
+        self._cycle, self._state[_State.HAS_FAILED] = cycle, 1
 
     # ---------------------------------------------------------------- native code
 
@@ -122,7 +145,11 @@ class MpiCommunicator:
         """exchange(table, source, target) -> 1 if this or an earlier one has failed, and else 0"""
         function, mpi = Function("exchange", [I64] * 3, I64), self._mpi
         address, source, target = function.arguments
-        table, state = Pointer.to(address), Pointer.to(function.as_value(self._state.ctypes.data))
+        table = Pointer.to(address)
+        state, asked, sent = (
+            Pointer.to(function.as_value(array.ctypes.data))
+            for array in (self._state, self._asked, self._sent)
+        )
         tag, receives, count = table[_Table.TAG], table[_Table.RECEIVES], table[_Table.MESSAGES]
         with function.if_(state[_State.HAS_FAILED] != 0):
             function.return_(1)
@@ -148,12 +175,18 @@ class MpiCommunicator:
 
         for k in function.range(0, receives):
             post("MPI_Irecv", k, target, mpi.ANY_TAG)
+            asked[message(k)[_Message.PEER]] += 1
         for k in function.range(receives, count):
             post("MPI_Isend", k, source, tag)
+            sent[message(k)[_Message.PEER]] += 1
         own = target + table[_Table.OWN_TARGET], source + table[_Table.OWN_SOURCE], table[_Table.OWN_BYTES]
         function.call("memcpy", *own, result=I64)
         for k in function.range(0, count):
-            has_failed = self._wait(function, requests + k * WORD, status)
+            with function.if_(k < receives):
+                peer = message(k)[_Message.PEER]
+                state[_State.AWAITED] = asked[peer] * self.size + peer
+            has_failed = self._wait(function, requests + k * WORD, status, state)
+            state[_State.AWAITED] = 0
             seen = Pointer.to(status, I32)[self._tag_position()].to(I64)
             fail_if(has_failed, k)
             fail_if((k < receives) & (seen != tag), k, seen)
@@ -161,16 +194,14 @@ class MpiCommunicator:
         function.return_(0)
         return function
 
-    def _wait(self, function: Function, request: Value, status: Value) -> Value:
-        """Gives whether MPI reported an error. `MPI_Wait` would spin for as long as the peer takes."""
-        is_done, error, polls = (
-            Pointer.to(function.allocate(I32), I32),
-            function.variable(0),
-            function.variable(0),
-        )
+    def _wait(self, function: Function, request: Value, status: Value, state: Pointer) -> Value:
+        """Gives whether the wait failed. `MPI_Wait` would spin for as long as the peer takes."""
+        is_done = Pointer.to(function.allocate(I32), I32)
+        error, polls = function.variable(0), function.variable(0)
 
         def is_pending() -> Value:
-            error.value = self._call_mpi(function, "MPI_Test", request, is_done.address, status).to(I64)
+            code = self._call_mpi(function, "MPI_Test", request, is_done.address, status)
+            error.value = code.to(I64) | state[_State.HAS_FAILED]  # which the watch may set
             return (error.value == 0) & (is_done[0] == 0)
 
         with function.while_(is_pending):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
-import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NoReturn
+from contextlib import nullcontext, suppress
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from graphcell.ir.primitives import messages
 from graphcell.ir.primitives.messages import Communicator, connection
 from graphcell.ir.values import Array, NDArray
 
+if TYPE_CHECKING:
+    from graphcell.backend.mpi import MpiCommunicator
+
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _MEMBER = "GRAPHCELL_JOB_MEMBER"  # its process id: a child inherits the variables above, but is no rank
 _SECONDS_FOR_OUTPUT = 0.3  # to reach the terminal, before an abort cuts it off
@@ -30,9 +33,10 @@ _SECONDS_FOR_PEERS = 2.0  # to raise an error that has the user's line
 
 
 class Job:
-    """This process's view of its job. Every rank must call the methods, in the same order.
+    """This process's view of its job, from `current_job`. All ranks must call the methods, in one order.
 
-    `local_rank` and `local_size` count the ranks on this machine. A process alone is a job of one.
+    It is number `rank` of `size`, and `local_rank` of the `local_size` on this machine. A process alone is a
+    job of one.
     """
 
     def __init__(self, communicator: Communicator | None = None, neighbours: Sequence[int] = (0,)) -> None:
@@ -51,7 +55,7 @@ class Job:
 
     def broadcast(self, value: Any, root: int = 0) -> Any:
         """The `value` of rank `root`, which may be anything that pickles."""
-        if root not in range(self.size):
+        if isinstance(root, bool) or not isinstance(root, Integral) or root not in range(self.size):
             raise ValueError(f"The root must be one of the {self.size} ranks, got {root!r}.")
         return self._share(f"a broadcast from rank {root}", value if self.rank == root else None)[root]
 
@@ -103,7 +107,7 @@ def current_job() -> Job:
     """The job of this process. Under `mpiexec` or `srun`, the first call waits for all ranks to join."""
     if not _joined:
         size = _announced_size()
-        _joined.append(_join(size) if size > 1 else Job())
+        _joined.append(_join_unless_hopeless(size) if size > 1 else Job())
     return _joined[0]
 
 
@@ -118,6 +122,16 @@ def without_job(environment: Mapping[str, str]) -> dict[str, str]:
     """The environment for the processes of another job."""
     prefixes = ("PMI_", "PMIX_", "OMPI_COMM_", "SLURM_", _MEMBER)
     return {name: value for name, value in environment.items() if not name.startswith(prefixes)}
+
+
+def _join_unless_hopeless(size: int) -> Job:
+    """MPICH's mpiexec would not notice a rank that has exited without joining."""
+    from graphcell.parallel.joining import wait_for_a_missing_rank, watchdog
+
+    pid, here = os.getpid(), os.environ.get("MPI_LOCALNRANKS", "")
+    is_watched = here.isdecimal() and int(here) > 1 and "mpi4py.MPI" not in sys.modules
+    with watchdog(lambda: wait_for_a_missing_rank(pid, int(here))) if is_watched else nullcontext():
+        return _join(size)
 
 
 def _join(size: int) -> Job:
@@ -136,11 +150,11 @@ def _join(size: int) -> Job:
     neighbours = dict(here.allgather((world.rank, cores)))
     here.Free()
     _take_share_of_cores(sum(not cores.isdisjoint(theirs) for theirs in neighbours.values()))
-    connection.communicator = MpiCommunicator(mpi)
-    job = Job(connection.communicator, sorted(neighbours))
+    connection.communicator = communicator = MpiCommunicator(mpi)
+    job = Job(communicator, sorted(neighbours))
     job.barrier()
     unlink_shared_memory(os.getpid())  # every rank has it mapped by now
-    atexit.register(_leave, job, mpi, os.getpid())
+    atexit.register(_leave, job, communicator, mpi, os.getpid())
     os.register_at_fork(after_in_child=_forget)
     _show_in_context(job)
     return job
@@ -202,17 +216,14 @@ def _abort_on_error() -> None:
 
 def _join_or_die() -> None:
     """Only a member can abort a job. If the others are slow to join, a death by signal ends it too."""
-    from graphcell.backend.mpi import unlink_shared_memory
+    from graphcell.parallel.joining import watchdog
+
+    def wait() -> str:
+        time.sleep(_SECONDS_TO_JOIN)
+        return "A rank raised an exception before the job had started, which ends it."
 
     sys.stdout.flush()
-    pid = os.getpid()
-    if os.fork() == 0:  # not a thread, because `MPI_Init` keeps the GIL
-        time.sleep(_SECONDS_TO_JOIN)
-        if os.getppid() == pid:
-            unlink_shared_memory(pid)
-            os.kill(pid, signal.SIGKILL)
-        os._exit(0)
-    with suppress(ImportError, RuntimeError):
+    with watchdog(wait), suppress(ImportError, RuntimeError):
         current_job()
 
 
@@ -224,7 +235,7 @@ def _abort(mpi: Any, reason: str) -> NoReturn:
     os._exit(1)
 
 
-def _leave(job: Job, mpi: Any, pid: int) -> None:
+def _leave(job: Job, communicator: MpiCommunicator, mpi: Any, pid: int) -> None:
     """A last barrier. A rank that waits for anything else from this one gets it instead, and raises."""
     if os.getpid() == pid and not mpi.Is_finalized():
         try:
@@ -232,6 +243,7 @@ def _leave(job: Job, mpi: Any, pid: int) -> None:
         except RuntimeError as error:
             time.sleep(_SECONDS_FOR_PEERS)
             _abort(mpi, str(error))
+        communicator.close()
 
 
 if _announced_size() > 1:

@@ -238,6 +238,33 @@ def test_a_rank_that_raises_before_it_has_joined_ends_the_job(traces, other):
     assert holds_within(10, lambda: not traces.processes())
 
 
+def test_a_rank_that_exits_before_it_has_joined_ends_the_job(traces):
+    code = "import graphcell as gc; gc.parallel.current_job()"
+    job = start(_mpiexec(), "-n", "1", sys.executable, "-c", code, ":", "-n", "1", "true")
+    assert "has exited without joining" in job.communicate(timeout=120)[0] and job.returncode != 0
+    assert holds_within(10, lambda: not traces.processes())
+
+
+def test_ranks_that_wait_in_a_circle_of_groups_are_told_so_but_not_those_that_wait_for_a_slow_one(capsys):
+    def meet(other):
+        name = str(ranks := sorted([current_job().rank, other]))
+        gc.communication.create_group(name, ranks)
+        gc.ops.AllReduce(group=name)(gc.Tensor(1.0))
+
+    def work():
+        gc.communication.init()
+        rank = current_job().rank
+        time.sleep(2 * (rank == 0))
+        for other in sorted({0, 1, 2} - {rank}):
+            meet(other)
+        print("met")
+        meet((rank + 1) % 3)
+
+    with pytest.raises(RuntimeError, match=r"the ranks \[., ., .\] are in different groups"):
+        launch(work, 3)
+    assert capsys.readouterr().out == "met\n" * 3
+
+
 def test_a_notebooks_cells_compile_in_the_ranks():
     cells = [
         "import graphcell as gc",
