@@ -52,9 +52,6 @@ _algorithm = Knobs(
     tensor_slice_align_enable=False,
     tensor_slice_align_size=16,
 )
-set_algo_parameters, get_algo_parameters = _algorithm.set, _algorithm.get
-reset_algo_parameters = _algorithm.reset
-
 cost_model = Knobs(
     "cost_model",
     device_memory_capacity=16.0 * GIB,
@@ -66,3 +63,18 @@ cost_model = Knobs(
     costmodel_communi_bias=1024.0,
     run_phase=0,
 )
+
+
+def set_algo_parameters(**settings: Any) -> None:
+    """Check and keep the settings of MindSpore's search, such as `fully_use_devices`. They have no effect."""
+    _algorithm.set(**settings)
+
+
+def get_algo_parameters(attr_key: str) -> Any:
+    """The present value of one setting of `set_algo_parameters`."""
+    return _algorithm.get(attr_key)
+
+
+def reset_algo_parameters() -> None:
+    """Restore the defaults of `set_algo_parameters`."""
+    _algorithm.reset()

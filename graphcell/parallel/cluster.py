@@ -39,16 +39,17 @@ class Cluster:
             raise ValueError(f"There is no cluster preset {name!r}. The presets are {', '.join(_PRESETS)}.")
         return _PRESETS[name]
 
-    def price(self, collective: str, group: Axes, devices: int) -> tuple[float, float]:
-        """A collective's seconds of latency, and its seconds for each byte of one device's operand."""
-        span = max(axis.stride * axis.size for axis in group)
-        if devices <= self.devices_per_host or self.devices_per_host % span == 0:
-            latency, bandwidth = self.intra_host_latency, self.intra_host_bandwidth
-        else:
-            latency, bandwidth = self.inter_host_latency, self.inter_host_bandwidth
-        size = extent(group)
-        rounds = math.ceil(math.log2(size)) * (2 if collective == "all_reduce" else 1)
-        return rounds * latency, bytes_sent(collective, size, 1) / bandwidth
+
+def price(cluster: Cluster, collective: str, group: Axes, devices: int) -> tuple[float, float]:
+    """A collective's seconds of latency, and its seconds for each byte of one device's operand."""
+    span = max(axis.stride * axis.size for axis in group)
+    if devices <= cluster.devices_per_host or cluster.devices_per_host % span == 0:
+        latency, bandwidth = cluster.intra_host_latency, cluster.intra_host_bandwidth
+    else:
+        latency, bandwidth = cluster.inter_host_latency, cluster.inter_host_bandwidth
+    size = extent(group)
+    rounds = math.ceil(math.log2(size)) * (2 if collective == "all_reduce" else 1)
+    return rounds * latency, bytes_sent(collective, size, 1) / bandwidth
 
 
 def bytes_sent(collective: str, size: int, operand: int) -> float:

@@ -10,45 +10,59 @@ from typing import Any
 
 from graphcell.ir.graph import Graph, Node
 from graphcell.ir.origin import Origin
-from graphcell.ir.primitives.collectives import REFERENCES, Axes, extent
+from graphcell.ir.primitives.collectives import REFERENCES, Axes, extent, members
 from graphcell.ir.primitives.control import cond, while_
 from graphcell.ir.primitives.sources import full, iota
 from graphcell.ir.primitives.stacks import element_of, push
 from graphcell.ir.primitives.views import broadcast, reshape, transpose
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import Var
-from graphcell.parallel.cluster import Cluster, bytes_sent
+from graphcell.parallel.cluster import Cluster, bytes_sent, price
 
 _NO_STORAGE = (reshape, transpose, broadcast, full, iota)
 
 
 @dataclass(frozen=True)
 class Collective:
-    """One collective in the step. Figures are for one device, and cover all its `repeats`."""
+    """One collective of a `Plan`. Figures are for one device.
 
-    kind: str  # all_reduce, all_gather, reduce_scatter or all_to_all
-    group: Axes
+    Its `kind` is "all_reduce", "all_gather", "reduce_scatter" or "all_to_all", and its `operand` has a
+    `shape` and a `dtype`. It `repeats` once for each trip of the loops around it, and `bytes` and `seconds`
+    cover them all.
+    """
+
+    kind: str
     operand: TensorType
-    repeats: int  # the trips of the loops around it
+    repeats: int
     bytes: float
     seconds: float
-    origin: Origin
+    _group: Axes
+    _origin: Origin
 
     @property
     def group_size(self) -> int:
-        return extent(self.group)
+        """How many devices take part together."""
+        return extent(self._group)
+
+    @property
+    def ranks(self) -> list[int]:
+        """The group of rank 0. The other ranks form groups in the same pattern."""
+        return members(self._group, 0)
 
     @property
     def backward(self) -> bool:
-        return self.origin.backward
+        """Whether it belongs to the backward pass."""
+        return self._origin.backward
 
     @property
     def file(self) -> str:
-        return self.origin.file
+        """The source file of the code that causes it."""
+        return self._origin.file
 
     @property
     def line(self) -> int:
-        return self.origin.line
+        """The line in that file."""
+        return self._origin.line
 
     def __repr__(self) -> str:
         phase = "backward" if self.backward else "forward"
@@ -70,7 +84,7 @@ def timing(graph: Graph, cluster: Cluster, devices: int) -> Timing:
     known: dict[Any, int] = {}
 
     def flops(node: Node) -> int:
-        key = (node.primitive, *[var.type for var in node.inputs + node.outputs])
+        key = (node.primitive, node.params.get("geometry"), *[var.type for var in node.inputs + node.outputs])
         if key not in known:
             factors = node.primitive.factors
             rule = factors(*[var.type for var in node.inputs], **node.params) if factors else None
@@ -88,9 +102,9 @@ def timing(graph: Graph, cluster: Cluster, devices: int) -> Timing:
                     measure(region, repeats * (1 if trips is None else trips))
                     for region in node.regions.values()
                 ]
-                for part in (
-                    inner if node.primitive is while_ else [max(inner, key=lambda side: side.seconds)]
-                ):
+                if node.primitive is cond:
+                    inner = [max(inner, key=lambda side: side.seconds)]
+                for part in inner:
                     parts.append(part.compute)
                     collectives += part.collectives
             else:
@@ -102,11 +116,10 @@ def timing(graph: Graph, cluster: Cluster, devices: int) -> Timing:
 
 def _collective(node: Node, repeats: int, cluster: Cluster, devices: int) -> Collective:
     kind, group, operand = node.primitive.name, node.params["group"], node.inputs[0].type
-    latency, per_byte = cluster.price(kind, group, devices)
+    latency, per_byte = price(cluster, kind, group, devices)
     sent = repeats * bytes_sent(kind, extent(group), operand.nbytes)
-    return Collective(
-        kind, group, operand, repeats, sent, repeats * (latency + per_byte * operand.nbytes), node.origin
-    )
+    seconds = repeats * (latency + per_byte * operand.nbytes)
+    return Collective(kind, operand, repeats, sent, seconds, group, node.origin)
 
 
 def memory_profile(graph: Graph, updates: Mapping[int, int]) -> list[int]:

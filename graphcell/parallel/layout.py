@@ -8,8 +8,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from graphcell.ir.primitives.collectives import Axes, Axis, extent, position
 from graphcell.ir.types import Shape, StackDType, TensorType, stack_of
+from graphcell.ir.values import NDArray
 
 
 class Layout(NamedTuple):
@@ -34,11 +37,26 @@ class Layout(NamedTuple):
     def axes(self) -> Axes:
         return (*itertools.chain(*self.dims), *self.partial)
 
+    def fits(self, shape: Shape) -> bool:
+        """Whether it cuts a tensor of `shape` into equal slices."""
+        return len(shape) == len(self.dims) and not any(dim % n for dim, n in zip(shape, self.counts))
+
     def part(self, shape: Shape, rank: int) -> tuple[slice, ...]:
         """The part of a tensor of `shape` that `rank` holds."""
         sizes = [dim // extent(axes) for dim, axes in zip(shape, self.dims)]
         starts = [position(axes, rank) * size for axes, size in zip(self.dims, sizes)]
         return tuple(slice(start, start + size) for start, size in zip(starts, sizes))
+
+    def cut(self, whole: NDArray, rank: int) -> NDArray:
+        """A copy of the part that `rank` holds."""
+        return np.array(whole[self.part(whole.shape, rank)], order="C")
+
+    def assemble(self, parts: Sequence[NDArray]) -> NDArray:
+        """The whole tensor, from each rank's part."""
+        whole = np.empty([dim * n for dim, n in zip(parts[0].shape, self.counts)], parts[0].dtype)
+        for rank, part in enumerate(parts):
+            whole[self.part(whole.shape, rank)] = part
+        return whole
 
 
 def replicated(ndim: int) -> Layout:

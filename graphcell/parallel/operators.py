@@ -12,6 +12,7 @@ from graphcell.ir.origin import Origin
 from graphcell.ir.primitives.operators import Application, Strategy, port
 from graphcell.ir.primitives.views import reshape
 from graphcell.parallel.disjoint_sets import DisjointSets
+from graphcell.parallel.layout import Layout
 from graphcell.parallel.sites import Network, Site
 
 
@@ -30,6 +31,7 @@ class Operator:
     # What it is held to, by `shard` or by a strategy file.
     in_strategy: Strategy | None = None
     out_strategy: Strategy | None = None
+    placement: tuple[Layout, ...] | None = None
 
     @property
     def operand_ports(self) -> list[int]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from graphcell.ir.primitives.collectives import REFERENCES, Axes, members
+from graphcell.ir.primitives.collectives import REFERENCES
 from graphcell.ir.types import TensorType
 from graphcell.parallel import report
 from graphcell.parallel.layout import Layout
@@ -124,9 +124,9 @@ def _memory_chart(plan: Plan) -> str:
     return f'<svg viewBox="0 0 {_WIDTH} {floor + 32}" role="img" aria-label="{label}">{"".join(shapes)}</svg>'
 
 
-def _group_strip(group: Axes, devices: int) -> str:
+def _group_strip(ranks: Sequence[int], devices: int) -> str:
     width = 96 / devices
-    places = sorted({round(rank * width, 1) for rank in members(group, 0)})
+    places = sorted({round(rank * width, 1) for rank in ranks})
     marks = [_box("own", place, 0, max(width - 1, 1), 10) for place in places]
     return _svg(96, 10, [_box("other", 0, 0, 96, 10), *marks])
 
@@ -135,7 +135,7 @@ def _traffic_table(plan: Plan) -> str:
     rows = []
     for row in report.traffic_rows(plan):
         cells = dict(zip(report.TRAFFIC_HEADS, map(escape, report.traffic_cells(row))))
-        cells["Devices"] = f"{_group_strip(row.example.group, plan.devices)} {cells['Devices']}"
+        cells["Devices"] = f"{_group_strip(row.example.ranks, plan.devices)} {cells['Devices']}"
         share = 60 * row.seconds / plan.step_time if plan.step_time else 0
         bar = _svg(60, 10, [_box("other", 0, 0, 60, 10), _box("traffic", 0, 0, share, 10)])
         cells["Time"] = f"{bar} {cells['Time']}"

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from graphcell.ir.primitives.collectives import Axis, extent
-from graphcell.parallel import strategy_file
+from graphcell.parallel import saved_strategies
 from graphcell.parallel.groups import Choice, Choices, Grouping
-from graphcell.parallel.layout import joined, replicated, unused
+from graphcell.parallel.layout import Layout, joined, replicated, unused
 from graphcell.parallel.operators import Operator, find_operators
 from graphcell.parallel.plans import Plan
 from graphcell.parallel.program import Options, Program
@@ -69,11 +69,14 @@ def make_plan(program: Program, options: Options) -> Plan:
 
 
 def _pin_arguments(program: Program, network: Network, options: Options) -> Pins:
-    strategy, devices = options.dataset_strategy, options.devices
-    sites = {
-        network.inputs[i]: program.inputs[i].name for i in program.arguments if program.graph.inputs[i].ndim
-    }
-    types = [site.outputs[0].type for site in sites]
+    layouts = _dataset_layouts(program, options)
+    fed = [(site, input.column) for site, input in zip(network.inputs, program.inputs)]
+    return {site: layouts[column] for site, column in fed if layouts and column is not None}
+
+
+def _dataset_layouts(program: Program, options: Options) -> list[Layout]:
+    """One for each column, or none if the planner may choose."""
+    strategy, devices, types = options.dataset_strategy, options.devices, program.columns
     if options.mode == "data_parallel":
         if strategy not in (None, "data_parallel"):
             raise RuntimeError(
@@ -85,9 +88,9 @@ def _pin_arguments(program: Program, network: Network, options: Options) -> Pins
             )
         strategy = "data_parallel"
     if strategy is None:
-        return {}
+        return []
     if strategy == "full_batch":
-        return {site: replicated(type.ndim) for site, type in zip(sites, types)}
+        return [replicated(type.ndim) for type in types]
     if isinstance(strategy, str):
         rows = [(1 if type.shape[0] % devices else devices, *[1] * (type.ndim - 1)) for type in types]
     else:
@@ -95,38 +98,37 @@ def _pin_arguments(program: Program, network: Network, options: Options) -> Pins
     if len(rows) != len(types):
         inputs = " and ".join(map(str, types)) or "no tensors"
         raise RuntimeError(f"The dataset strategy {strategy} needs one tuple for each input, of {inputs}.")
-    return {
-        site: tensor_layout(row, type, devices, f"The dataset strategy of {name}:")
-        for (site, name), row, type in zip(sites.items(), rows, types)
-    }
+    names = {input.column: input.name for input in program.inputs}
+    return [
+        tensor_layout(row, type, devices, f"The dataset strategy of {names.get(column, 'an unused input')}:")
+        for column, (row, type) in enumerate(zip(rows, types))
+    ]
 
 
 def _pin_operators(
     program: Program, network: Network, operators: Sequence[Operator], options: Options
 ) -> Pins:
-    loaded = {}
-    if options.strategy_file is not None:
-        loaded = strategy_file.load(
-            options.strategy_file, strategy_file.identify(program, network, operators)
-        )
+    path, devices = options.strategy_file, options.devices
+    loaded = {} if path is None else saved_strategies.load(path, program, network, operators, devices)
     pins: Pins = {}
     sharded_cells = 0  # inside one, its boundary's layouts spread
     for operator in operators:
         application = operator.application
         sharded_cells += application.boundary
         operator.in_strategy, operator.out_strategy = application.in_strategy, application.out_strategy
-        if operator.in_strategy is None and operator in loaded:
-            operator.in_strategy, operator.out_strategy = loaded[operator]
         if operator.in_strategy is not None:
+            pins |= pin(operator, operator.in_strategy, operator.out_strategy, devices)
+        elif entry := loaded.get(operator):
+            operator.in_strategy, operator.out_strategy = entry.strategy, entry.out_strategy
+            operator.placement = entry.placement
             try:
-                pins |= pin(operator, operator.in_strategy, operator.out_strategy, options.devices)
+                pins |= pin(operator, entry.strategy, entry.out_strategy, devices, entry.placement)
             except RuntimeError as error:
-                if application.in_strategy is None:
-                    error.add_note(f"The strategy comes from the file {options.strategy_file}.")
+                error.add_note(f"The strategy comes from the file {path}.")
                 raise
         elif options.mode == "semi_auto_parallel" and not sharded_cells:
             if not (operator.is_reshape or application.origin.backward):
-                pins |= pin_batch(operator, options.devices)
+                pins |= pin_batch(operator, devices)
     return pins
 
 

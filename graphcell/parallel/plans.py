@@ -6,22 +6,26 @@ import functools
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from graphcell.ir.primitives.collectives import Axes
 from graphcell.ir.primitives.operators import Strategy
-from graphcell.parallel import cost, page, report, strategy_file, verification
+from graphcell.parallel import cost, page, report, saved_strategies, strategy_file, verification
 from graphcell.parallel.groups import Choices, Grouping
 from graphcell.parallel.layout import Layout
 from graphcell.parallel.operators import Operator
 from graphcell.parallel.partition import DeviceProgram, partition
 from graphcell.parallel.program import Options, Program
 from graphcell.parallel.redistribution import Router
+from graphcell.parallel.strategies import is_usual
 
 
 class Plan:
-    """How one step runs on the devices, and what the cost model says of it. Figures are for one device.
+    """How one step runs on the devices, and what the cost model says of it. `plan` makes it.
 
-    `step_time` is in seconds. `bytes_moved` is what a device sends in the `collectives`, and
+    It is for so many `devices`, in a `mode`. Figures are for one device. `step_time` is in seconds, of which
+    `compute_time` is arithmetic. `bytes_moved` is what a device sends in the `collectives`, and
     `peak_memory` the most that it holds at once.
     """
 
@@ -65,21 +69,24 @@ class Plan:
         change. Without `inputs`, those that the plan was made for are used.
         """
         assert self._program.read is not None
-        ranks = [self._partition(rank) for rank in range(self.devices)]
-        return verification.compare(self._program, ranks, self._program.read(inputs))
+        arrays = self._program.read(inputs)
+        return verification.compare(self._program, self._all_ranks(), arrays)
 
     def save_strategies(self, path: str | os.PathLike[str]) -> None:
         """Write a strategy file, from which `plan` and `strategy_ckpt_load_file` can load them."""
-        keys = strategy_file.identify(self._program, self._grouping.network, self._operators)
-        entries = {
-            keys[op]: (self.strategies[op.name], op.out_strategy) for op in self._operators if op in keys
-        }
-        strategy_file.save(path, self.devices, entries)
+        operators = [each for each in self._operators if each.in_strategy or not each.is_reshape]
+        keys = saved_strategies.identify(self._program, self._grouping.network, operators)
+        entries = [
+            strategy_file.Entry(*key, self._strategy(each), each.out_strategy, self._placement(each))
+            for each, key in keys.items()
+        ]
+        held = zip(self._program.inputs, self._program.graph.inputs, self._own.inputs)
+        parameters = {input.name: (var.shape, layout) for input, var, layout in held if input.is_parameter}
+        strategy_file.write(path, strategy_file.Contents(self.devices, entries, parameters))
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page that draws the layouts, the collectives and memory over the step."""
-        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(page.render(self))
+        Path(path).write_text(page.render(self), encoding="utf-8", errors="backslashreplace")
 
     def __str__(self) -> str:
         return report.table(self)
@@ -91,14 +98,34 @@ class Plan:
         """The graph of one rank: ordinary IR with collective nodes."""
         return partition(self._grouping, self._choices, self._router, rank, self._options.fp32_sync)
 
+    def _all_ranks(self) -> list[DeviceProgram]:
+        return [
+            self._own if rank == self._options.rank else self._partition(rank) for rank in range(self.devices)
+        ]
+
     @property
     def _peak_site(self) -> int:
         return (*self._own.sites, len(self._grouping.network.sites))[self._memory.index(self.peak_memory)]
 
     def _layouts(self, operator: Operator) -> list[Layout]:
-        """Those of the tensors that its strategy speaks of."""
-        flows = [operator.ports[index].outputs[0] for index in operator.strategy_ports]
-        return [self._grouping.layout(flow, self._choices) for flow in flows]
+        """Those of the tensors that its strategy speaks of, as it computes on them."""
+        group_of = self._grouping.group_of
+        group = group_of[operator.ports[operator.strategy_ports[0]]]
+        axes: dict[int, Axes] = {}
+        for index, site in operator.ports.items():
+            if group_of.get(site) is group:
+                layout = self._grouping.layout(site.outputs[0], self._choices)
+                for factor, dim in zip(operator.rows[index], layout.dims):
+                    axes[factor] = dim if axes.get(factor, dim) == dim else ()  # else it is gathered inside
+        rows = [operator.rows[index] for index in operator.strategy_ports]
+        return [Layout(tuple(axes.get(factor, ()) for factor in row)) for row in rows]
+
+    def _placement(self, operator: Operator) -> tuple[Layout, ...] | None:
+        """Its layouts, if its strategy alone would give others."""
+        if operator.in_strategy is not None:
+            return operator.placement
+        layouts = self._layouts(operator)
+        return None if is_usual(operator, layouts, self.devices) else tuple(layouts)
 
     def _strategy(self, operator: Operator) -> Strategy:
         given = operator.in_strategy

@@ -8,6 +8,7 @@ from typing import Any
 
 from graphcell.ir.graph import Graph
 from graphcell.ir.primitives.operators import Strategy
+from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray
 from graphcell.parallel.cluster import Cluster
 
@@ -20,6 +21,7 @@ class Input:
     is_argument: bool = False  # and otherwise something that the step keeps or refers to
     is_parameter: bool = False
     is_shardable: bool = False  # by the optimizer
+    column: int | None = None  # its place among the program's `columns`
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Program:
     graph: Graph
     inputs: Sequence[Input]
     updates: Mapping[int, int] = field(default_factory=dict)  # output position -> the input that it replaces
+    # The caller's tensors of which a dataset strategy speaks: all but scalars, whether they are read or not.
+    columns: Sequence[TensorType] = ()
     # The contents of the inputs, when the step is called with these arguments.
     read: Callable[[Sequence[Any]], list[NDArray]] | None = None
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from graphcell.ir.primitives.collectives import Axes
-from graphcell.parallel.cluster import Cluster
+from graphcell.parallel.cluster import Cluster, price
 from graphcell.parallel.layout import Layout, cuts, joined, refined, replicated, unordered
 
 
@@ -44,7 +44,7 @@ class Router:
         self.cluster, self.devices = cluster, devices
         self.route = functools.cache(self._route)
         self._options = functools.cache(self._find_options)
-        self._price = functools.cache(cluster.price)
+        self._price = functools.cache(functools.partial(price, cluster))
 
     def seconds(self, source: Layout, target: Layout, nbytes: int) -> float:
         return 0.0 if source == target else self.route(source, target, nbytes).seconds(nbytes)

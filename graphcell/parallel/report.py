@@ -63,19 +63,14 @@ def operator_rows(plan: Plan) -> list[tuple[Operator, int]]:
 def traffic_rows(plan: Plan) -> list[Traffic]:
     rows: dict[Any, list[Collective]] = {}
     for each in plan.collectives:
-        key = (
-            each.kind,
-            each.group,
-            each.operand,
-            each.backward,
-            each.file,
-            each.line,
-            short_name(each.origin, ""),
-        )
-        rows.setdefault(key, []).append(each)
+        place = each.file, each.line, short_name(each._origin, "")
+        rows.setdefault((each.kind, each._group, each.operand, each.backward, place), []).append(each)
     return [
         Traffic(
-            same[0], *(sum(getattr(each, name) for each in same) for name in ("repeats", "bytes", "seconds"))
+            same[0],
+            sum(each.repeats for each in same),
+            sum(each.bytes for each in same),
+            sum(each.seconds for each in same),
         )
         for same in rows.values()
     ]
@@ -91,8 +86,8 @@ def traffic_cells(row: Traffic) -> list[str]:
         str(row.calls),
         format_bytes(row.bytes),
         format_seconds(row.seconds),
-        short_name(collective.origin, getattr(collective.origin.operator, "name", "")),
-        format_line(collective.origin),
+        short_name(collective._origin, getattr(collective._origin.operator, "name", "")),
+        format_line(collective._origin),
     ]
 
 

@@ -13,9 +13,7 @@ from graphcell.ir.primitive import EAGER, contents
 from graphcell.ir.primitives.collectives import REFERENCES, members
 from graphcell.ir.primitives.control import cond, while_
 from graphcell.ir.primitives.effects import check, log
-from graphcell.ir.types import TensorType
 from graphcell.ir.values import Array, NDArray
-from graphcell.parallel.layout import Layout
 
 Rank = Generator[tuple[Node, NDArray], NDArray, list[NDArray]]
 
@@ -36,13 +34,15 @@ def simulate(graphs: Sequence[Graph], inputs: Sequence[Sequence[NDArray]]) -> li
         if not waiting:
             return finished
         node = waiting[0][0]
-        if finished or any(
-            (other.primitive, other.params) != (node.primitive, node.params) for other, _ in waiting
-        ):
+        if finished or any(_subject(other) != _subject(node) for other, _ in waiting):
             raise RuntimeError(
                 f"The ranks would hang: not all of them reach this {node.primitive}.\n  {node.origin}"
             )
         received = _exchange(node, [array for _, array in waiting])
+
+
+def _subject(node: Node) -> tuple[Any, ...]:
+    return node.primitive, node.params, node.inputs[0].type
 
 
 def _exchange(node: Node, sent: Sequence[NDArray]) -> list[NDArray]:
@@ -86,16 +86,3 @@ def _run(graph: Graph, arrays: Sequence[NDArray], prints: bool) -> Rank:
             if last_reader[var] is node:
                 values.pop(var, None)
     return [values[var] for var in graph.outputs]
-
-
-def scatter(array: NDArray, layout: Layout, rank: int) -> NDArray:
-    """The part of a whole tensor that `rank` holds."""
-    return np.array(array[layout.part(array.shape, rank)])
-
-
-def assemble(parts: Sequence[NDArray], layout: Layout, type: TensorType) -> NDArray:
-    """The whole tensor, from each rank's part."""
-    whole = np.empty(type.shape, type.dtype.numpy)
-    for rank, part in enumerate(parts):
-        whole[layout.part(type.shape, rank)] = part
-    return whole

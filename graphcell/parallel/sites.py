@@ -10,10 +10,12 @@ from graphcell.ir.factors import Factors, aligned, split_shape, unsplit
 from graphcell.ir.graph import Graph, Node, trace
 from graphcell.ir.origin import UNKNOWN, Origin, calling_line
 from graphcell.ir.primitive import Params, Primitive, at
+from graphcell.ir.primitives.collectives import REFERENCES
 from graphcell.ir.primitives.control import cond, custom_vjp, while_
 from graphcell.ir.primitives.elementwise import convert, copy, stop_gradient
 from graphcell.ir.primitives.operators import Application, port
 from graphcell.ir.primitives.sources import iota
+from graphcell.ir.primitives.storage import barrier
 from graphcell.ir.primitives.views import broadcast, reshape
 from graphcell.ir.types import TensorType
 
@@ -145,6 +147,11 @@ class Network:
             return self._branch(node, operands, repeats, items)
         if primitive is while_:
             return self._loop(node, operands, repeats, items)
+        if primitive in REFERENCES:
+            raise RuntimeError(
+                f"{node.origin.operator or primitive.name} cannot be part of a plan, which inserts its own "
+                f"collectives. Use data_parallel or hybrid_parallel mode.\n  {self.located(node.origin)}"
+            )
         types = [flow.type for flow in operands]
         rule = primitive.factors(*types, **node.params) if primitive.factors else None
         if rule is None and primitive.decompose is not None:
@@ -218,7 +225,10 @@ def _decomposed(node: Node) -> Graph:
 def _describe(site: Site) -> None:
     """Work out what a new site inherits from its operands."""
     primitive, rule = site.primitive, site.rule
-    site.application = site.params["application"] if primitive is port else site.origin.operator
+    if (
+        primitive is not barrier
+    ):  # which guards an input of a whole recomputed run, under some operator's origin
+        site.application = site.params["application"] if primitive is port else site.origin.operator
     for flow, row in zip(site.inputs, rule.operands):
         if flow.batch is not None:
             for result in site.outputs:

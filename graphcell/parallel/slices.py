@@ -50,5 +50,7 @@ def whole_array(tensor: Any) -> NDArray:
 
 def local_slice(tensor: Any) -> NDArray:
     """A copy of the part of a tensor that this rank holds, which is all of it unless a plan has sliced it."""
+    if not isinstance(getattr(tensor, "_value", None), Value):
+        raise TypeError(f"local_slice needs a Tensor, not {type(tensor).__name__}.")
     slices = slices_of(tensor._value)
     return contents(tensor._value if slices is None else slices.own).copy()

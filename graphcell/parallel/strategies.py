@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from graphcell.ir.primitives.collectives import Axes
 from graphcell.ir.primitives.operators import EVERY_DEVICE, Strategy, opaque, port
 from graphcell.ir.types import TensorType
-from graphcell.parallel.layout import Layout, grid, joined
+from graphcell.parallel.layout import Layout, are_independent, grid, joined
 from graphcell.parallel.operators import Operator
 from graphcell.parallel.sites import Site
 
@@ -19,8 +20,17 @@ class _Invalid(Exception):
     """What is wrong with a strategy, to follow the operator's name, and why that matters."""
 
 
-def pin(operator: Operator, strategy: Strategy, out_strategy: Strategy | None, devices: int) -> Pins:
-    """The layouts that a strategy asks for. Raises `RuntimeError` if they would give a wrong result."""
+def pin(
+    operator: Operator,
+    strategy: Strategy,
+    out_strategy: Strategy | None,
+    devices: int,
+    placement: Sequence[Layout] | None = None,
+) -> Pins:
+    """The layouts that a strategy asks for. Raises `RuntimeError` if they would give a wrong result.
+
+    A `placement` says which devices hold which slices of the strategy's tensors.
+    """
     if operator.application.boundary:
         strategy = tuple(tuple(devices if n == EVERY_DEVICE else n for n in row) for row in strategy)
     try:
@@ -31,9 +41,11 @@ def pin(operator: Operator, strategy: Strategy, out_strategy: Strategy | None, d
     except _Invalid as invalid:
         problem, reason = invalid.args
         raise _error(operator, problem, f"{reason} Try {_suggestion(operator, strategy, devices)}.") from None
-    pins = _pin_counts(operator, counts, devices)
+    axes = _usual_axes(operator, counts, devices) if placement is None else _placed_axes(operator, placement)
+    layouts = _port_layouts(operator, axes)
+    pins = _at_ports(operator, layouts)
     if out_strategy is not None:
-        pins |= _pin_results(operator, counts, out_strategy, devices)
+        pins |= _pin_results(operator, layouts, out_strategy, devices)
     return pins
 
 
@@ -42,10 +54,18 @@ def pin_batch(operator: Operator, devices: int) -> Pins:
     for index in operator.operand_ports:
         if operator.ports[index].outputs[0].batch is not None:
             factor = operator.rows[index][0]
-            return (
-                {} if operator.limits[factor] % devices else _pin_counts(operator, {factor: devices}, devices)
-            )
+            if operator.limits[factor] % devices:
+                return {}
+            return _at_ports(operator, _port_layouts(operator, {factor: grid([devices], devices)[0]}))
     return {}
+
+
+def is_usual(operator: Operator, placement: Sequence[Layout], devices: int) -> bool:
+    """Whether the strategy alone would give its tensors these layouts."""
+    rows = [operator.rows[index] for index in operator.strategy_ports]
+    counts = {factor: n for row, layout in zip(rows, placement) for factor, n in zip(row, layout.counts)}
+    usual = _port_layouts(operator, _usual_axes(operator, counts, devices))
+    return list(placement) == [usual[index] for index in operator.strategy_ports]
 
 
 def tensor_layout(counts: Sequence[int], type: TensorType, devices: int, what: str) -> Layout:
@@ -160,12 +180,26 @@ def _nearest(asked: Counts, limits: Counts, slices: int, devices: int) -> Counts
     return found
 
 
-def _arranged(operator: Operator, counts: Counts, devices: int) -> dict[int, Layout]:
-    """Each port's layout, on MindSpore's device matrix: the factors in order, and repetition last."""
+def _usual_axes(operator: Operator, counts: Counts, devices: int) -> dict[int, Axes]:
+    """Each factor's axis of MindSpore's device matrix: the factors in order, and repetition last."""
     leading = {operator.rows[index][0] for index in operator.result_ports[:1]}
     rows = sorted((operator.rows[index] for index in operator.strategy_ports), key=leading.isdisjoint)
     order = list(dict.fromkeys(factor for row in rows for factor in row))
-    axes = dict(zip(order, grid([counts.get(factor, 1) for factor in order], devices)))
+    return dict(zip(order, grid([counts.get(factor, 1) for factor in order], devices)))
+
+
+def _placed_axes(operator: Operator, placement: Sequence[Layout]) -> dict[int, Axes]:
+    rows = [operator.rows[index] for index in operator.strategy_ports]
+    pairs = {pair for row, layout in zip(rows, placement) for pair in zip(row, layout.dims)}
+    if len(dict(pairs)) < len(pairs) or not are_independent(
+        tuple(axis for _, axes in pairs for axis in axes)
+    ):
+        advice = "Matching axes need the same axes of the device matrix, and others need different ones."
+        raise _error(operator, "cannot use its tensor maps", advice)
+    return dict(pairs)
+
+
+def _port_layouts(operator: Operator, axes: Mapping[int, Axes]) -> dict[int, Layout]:
     return {
         index: Layout(tuple(axes.get(factor, ()) for factor in row)) for index, row in operator.rows.items()
     }
@@ -180,13 +214,8 @@ def _at_ports(operator: Operator, layouts: Mapping[int, Layout], forward_only: b
     }
 
 
-def _pin_counts(operator: Operator, counts: Counts, devices: int) -> Pins:
-    return _at_ports(operator, _arranged(operator, counts, devices))
-
-
-def _pin_results(operator: Operator, counts: Counts, strategy: Strategy, devices: int) -> Pins:
-    """The result ports leave the operator, and take layouts of their own."""
-    natural = _arranged(operator, counts, devices)
+def _pin_results(operator: Operator, natural: Mapping[int, Layout], strategy: Strategy, devices: int) -> Pins:
+    """The result ports leave the operator, and take layouts of their own in place of the `natural` ones."""
     try:
         rows = _tensor_rows(strategy, operator, operator.result_ports)
     except _Invalid as invalid:
@@ -197,19 +226,13 @@ def _pin_results(operator: Operator, counts: Counts, strategy: Strategy, devices
         own = natural[index]
         reduced = {axis for layout in natural.values() for axis in layout.axes} - set(own.axes)
         # Where the counts allow, stay in place, or scatter the partial sums along one dimension.
-        scattered = [
-            Layout(
-                tuple(
-                    joined((*axes, *sorted(reduced, reverse=True))) if i == dim else axes
-                    for i, axes in enumerate(own.dims)
-                )
-            )
-            for dim in range(len(row))
-        ]
-        layouts[index] = next(
-            (layout for layout in (own, *scattered) if layout.counts == row), layouts[index]
-        )
+        scattered = [_cut_further(own, dim, tuple(sorted(reduced, reverse=True))) for dim in range(len(row))]
+        layouts[index] = next((each for each in (own, *scattered) if each.counts == row), layouts[index])
     pins = _at_ports(operator, layouts, forward_only=True)
     for site in pins:
         site.application = None
     return pins
+
+
+def _cut_further(layout: Layout, dim: int, axes: Axes) -> Layout:
+    return Layout((*layout.dims[:dim], joined(layout.dims[dim] + axes), *layout.dims[dim + 1 :]))

@@ -1,138 +1,160 @@
-"""Strategies as versioned JSON.
-
-An operator that reads Parameters is known by its class and their names, so that a file saved from a
-training step serves the bare network too. Any other operator is known by its full name.
-"""
+"""Strategies as versioned JSON, with the layouts that they gave the Parameters."""
 
 from __future__ import annotations
 
 import json
+import math
 import os
-import warnings
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from graphcell.atomic import replacing
 from graphcell.ir.primitives.operators import Strategy
-from graphcell.parallel.operators import Operator
-from graphcell.parallel.program import Program
-from graphcell.parallel.sites import Network, Site
+from graphcell.ir.types import Shape
+from graphcell.parallel.device_matrix import mapped_layout, matrix_and_maps
+from graphcell.parallel.layout import Layout
 
 FORMAT, VERSION = "graphcell-strategies", 1
 PathLike = str | os.PathLike[str]
-Strategies = tuple[Strategy, Strategy | None]  # in and out
+T = TypeVar("T")
+
+_ENTRY_KEYS = ("name", "operator", "parameters", "strategy", "out_strategy", "device_matrix", "tensor_maps")
+_LAYOUT_KEYS = ("name", "shape", "device_matrix", "tensor_map")
+_MOST_DEVICES = 1 << 24
 
 
-class Key(NamedTuple):
+class Entry(NamedTuple):
     name: str
     operator: str
     parameters: tuple[str, ...]
+    strategy: Strategy
+    out_strategy: Strategy | None = None
+    # The layouts of the strategy's tensors, if they do not lie on the devices in the usual order.
+    placement: tuple[Layout, ...] | None = None
 
 
-_KEYS = (*Key._fields, "strategy", "out_strategy")
+class Contents(NamedTuple):
+    devices: int
+    entries: Sequence[Entry]
+    layouts: Mapping[str, tuple[Shape, Layout]]  # by Parameter
 
 
-def identify(program: Program, network: Network, operators: Sequence[Operator]) -> dict[Operator, Key]:
-    """The operators that a file speaks of. The others take their neighbours' layouts anyway."""
-    names = {site: input.name for site, input in zip(network.inputs, program.inputs) if input.is_parameter}
-
-    def parameter(site: Site) -> str | None:
-        while site not in names and len(site.inputs) == 1 and site.inputs[0].batch is None:
-            site = site.inputs[0].site  # through casts and views
-        return names.get(site)
-
-    return {
-        operator: Key(
-            operator.name,
-            operator.application.name,
-            tuple(filter(None, [parameter(operator.ports[index]) for index in operator.operand_ports])),
-        )
-        for operator in operators
-        if operator.application.in_strategy is not None or (operator.reads_batch and not operator.is_reshape)
-    }
+def write(path: PathLike, contents: Contents) -> None:
+    """One operator or Parameter on each line, so that people can edit and compare files."""
+    devices = contents.devices
+    entries = [_entry_fields(entry, devices) for entry in contents.entries]
+    layouts = []
+    for name, (shape, layout) in contents.layouts.items():
+        matrix, (tensor_map,) = matrix_and_maps([layout], devices)
+        layouts.append(dict(zip(_LAYOUT_KEYS, (name, shape, matrix, tensor_map))))
+    text = (
+        f'{{"format": "{FORMAT}", "version": {VERSION}, "devices": {devices}, '
+        f'"strategies": {_lines(entries)}, "layouts": {_lines(layouts)}}}\n'
+    )
+    with replacing(path) as draft:  # every rank of a job writes it, and others may be reading
+        draft.write_text(text, encoding="utf-8")
 
 
-def save(path: PathLike, devices: int, strategies: Mapping[Key, Strategies]) -> None:
-    """One operator on each line, so that people can edit and compare files."""
-    entries = [
-        json.dumps(key._asdict() | {"strategy": strategy} | ({} if out is None else {"out_strategy": out}))
-        for key, (strategy, out) in strategies.items()
-    ]
-    head = f'{{"format": "{FORMAT}", "version": {VERSION}, "devices": {devices}, "strategies": [\n'
-    Path(path).write_text(head + ",\n".join(entries) + "\n]}\n", encoding="utf-8")
+def _entry_fields(entry: Entry, devices: int) -> dict[str, Any]:
+    *values, placement = entry
+    if placement is not None:
+        values += matrix_and_maps(placement, devices)  # type: ignore[arg-type]
+    return {key: value for key, value in zip(_ENTRY_KEYS, values) if value is not None}
 
 
-def read(path: PathLike) -> list[tuple[Key, Strategies]]:
+def _lines(items: Sequence[Any]) -> str:
+    return "[" + ",".join(f"\n{json.dumps(item)}" for item in items) + "\n]"
+
+
+def read(path: PathLike) -> Contents:
     """Raises `RuntimeError` on anything but a strategy file of a known version."""
-
-    def invalid(problem: object) -> RuntimeError:
-        return RuntimeError(f"Cannot load the strategy file {os.fspath(path)}: {problem}.")
-
     try:
-        document = json.loads(Path(path).read_bytes())
+        return _contents(json.loads(Path(path).read_bytes()))
     except (OSError, ValueError, RecursionError) as error:
-        raise invalid(error) from None
+        raise RuntimeError(f"Cannot load the strategy file {os.fspath(path)}: {error}.") from None
+
+
+def _contents(document: Any) -> Contents:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise invalid(f'it is not a JSON object with "format": "{FORMAT}"')
-    if document.get("version") != VERSION:
-        raise invalid(
-            f"it has version {document.get('version')!r}, and this graphcell reads version {VERSION}"
-        )
-    if not isinstance(document.get("strategies"), list):
-        raise invalid('it has no list of "strategies"')
-    found = []
-    for number, entry in enumerate(document["strategies"], 1):
-        if unknown := sorted(set(entry) - set(_KEYS)) if isinstance(entry, dict) else None:
-            raise invalid(
-                f"entry {number} has the key {unknown[0][:50]!r}, and the keys are {', '.join(_KEYS)}"
+        raise ValueError(f'it is not a JSON object with "format": "{FORMAT}"')
+    version, devices = document.get("version"), document.get("devices")
+    if type(version) is not int or version != VERSION:
+        raise ValueError(f"it has version {version!r:.50}, and this graphcell reads version {VERSION}")
+    if type(devices) is not int or not 1 <= devices <= _MOST_DEVICES:
+        raise ValueError(f'"devices" must be a number of devices, got {devices!r:.50}')
+    if unknown := sorted(set(document) - {"format", "version", "devices", "strategies", "layouts"}):
+        raise ValueError(f"it has the unknown key {unknown[0][:50]!r}")
+
+    def parsed(items: Any, what: str, keys: Sequence[str], parse: Callable[[Any, int], T]) -> list[T]:
+        found = []
+        for number, item in enumerate(items, 1):
+            try:
+                if isinstance(item, dict) and (unknown := sorted(set(item) - set(keys))):
+                    raise ValueError(f"has the key {unknown[0][:50]!r}, and the keys are {', '.join(keys)}")
+                found.append(parse(item, devices))
+            except ValueError as error:
+                raise ValueError(f"{what} {number} {error}") from None
+        return found
+
+    entries, layouts = document.get("strategies"), document.get("layouts", [])
+    if not isinstance(entries, list) or not isinstance(layouts, list):
+        raise ValueError('its "strategies" and its "layouts" must be lists')
+    return Contents(
+        devices,
+        parsed(entries, "entry", _ENTRY_KEYS, _entry),
+        dict(parsed(layouts, "layout", _LAYOUT_KEYS, _parameter_layout)),
+    )
+
+
+def _entry(item: Any, devices: int) -> Entry:
+    match item:
+        case {"name": str(name), "operator": str(operator), "parameters": parameters, "strategy": rows} if (
+            _all(parameters, str) and _is_strategy(rows) and _is_strategy(item.get("out_strategy", []))
+        ):
+            strategy = tuple(map(tuple, rows))
+            out = tuple(map(tuple, item["out_strategy"])) if "out_strategy" in item else None
+            return Entry(
+                name, operator, tuple(parameters), strategy, out, _placement(item, strategy, devices)
             )
-        match entry:
-            case {
-                "name": str(name),
-                "operator": str(operator),
-                "parameters": [*parameters],
-                "strategy": rows,
-            } if _all(parameters, str) and _is_strategy(rows) and _is_strategy(entry.get("out_strategy", [])):
-                out = tuple(map(tuple, entry["out_strategy"])) if "out_strategy" in entry else None
-                found.append((Key(name, operator, tuple(parameters)), (tuple(map(tuple, rows)), out)))
-            case _:
-                raise invalid(
-                    f'entry {number} needs a "name", an "operator", a list of "parameters" and a "strategy" '
-                    f"of lists of ints, got {json.dumps(entry)[:200]}"
-                )
-    return found
+    raise ValueError(
+        'needs a "name", an "operator", a list of "parameters" and a "strategy" of lists of ints, '
+        f"got {json.dumps(item):.200}"
+    )
 
 
-def load(path: PathLike, keys: Mapping[Operator, Key]) -> dict[Operator, Strategies]:
-    """The file's strategies for those of these operators that it knows."""
-    entries = read(path)
-    saved = dict(zip(_identities([key for key, _ in entries]), [strategy for _, strategy in entries]))
-    wanted = dict(zip(_identities(list(keys.values())), keys))
-    found = {operator: saved[identity] for identity, operator in wanted.items() if identity in saved}
-    if entries and not found:
-        raise RuntimeError(
-            f"The strategy file {os.fspath(path)} is for another net: this one has none of its operators, "
-            f"such as {entries[0][0].name}."
+def _placement(item: dict[str, Any], strategy: Strategy, devices: int) -> tuple[Layout, ...] | None:
+    matrix, maps = item.get("device_matrix"), item.get("tensor_maps")
+    if matrix is None and maps is None:
+        return None
+    layouts = tuple(_layout(matrix, each, devices) for each in maps) if isinstance(maps, list) else ()
+    if [layout.counts for layout in layouts] != [row for row in strategy if row]:
+        raise ValueError(
+            'has "tensor_maps" that do not make the slices of its "strategy". After changing a strategy, '
+            'delete them and the "device_matrix"'
         )
-    unused = [key for (key, _), identity in zip(entries, saved) if key.parameters and identity not in wanted]
-    if unused:
-        warnings.warn(
-            f"The strategy file {os.fspath(path)} has {len(unused)} strategies for Parameters that this net "
-            f"does not use so, such as the {unused[0].operator!r} of {', '.join(unused[0].parameters)}.",
-            stacklevel=2,
-        )
-    return found
+    return layouts
 
 
-def _identities(keys: Sequence[Key]) -> list[Any]:
-    seen: Counter[Any] = Counter()
-    found = []
-    for key in keys:
-        identity = (key.operator, key.parameters) if key.parameters else key.name
-        seen[identity] += 1
-        found.append((identity, seen[identity]))
-    return found
+def _parameter_layout(item: Any, devices: int) -> tuple[str, tuple[Shape, Layout]]:
+    match item:
+        case {"name": str(name), "shape": shape, "device_matrix": matrix, "tensor_map": tensor_map} if (
+            _all(shape, int) and min(shape, default=0) >= 0
+        ):
+            layout = _layout(matrix, tensor_map, devices)
+            if not layout.fits(shape):
+                raise ValueError(f"cannot cut the shape {shape!r:.80} into {layout.counts!r:.80} slices")
+            return name, (tuple(shape), layout)
+    raise ValueError(f"needs the keys {', '.join(_LAYOUT_KEYS)}, got {json.dumps(item):.200}")
+
+
+def _layout(matrix: Any, tensor_map: Any, devices: int) -> Layout:
+    if not _all(matrix, int) or len(matrix) > devices.bit_length() + 8 or math.prod(matrix) != devices:
+        raise ValueError(f'needs a "device_matrix" of the file\'s {devices} devices, got {matrix!r:.80}')
+    try:
+        return mapped_layout(matrix, tensor_map)
+    except ValueError as error:
+        raise ValueError(f"has no layout: {error}") from None
 
 
 def _is_strategy(rows: Any) -> bool:

@@ -22,7 +22,7 @@ from graphcell.ir.types import StackDType, TensorType, stack_of
 from graphcell.ir.values import NDArray, Value
 from graphcell.parallel.partition import DeviceProgram
 from graphcell.parallel.program import Program
-from graphcell.parallel.simulator import scatter, simulate
+from graphcell.parallel.simulator import simulate
 
 TOLERANCE = 1e-6
 _SMALLEST_SCALE = 1e-5  # below it, errors count as absolute
@@ -34,20 +34,17 @@ def compare(program: Program, ranks: Sequence[DeviceProgram], arrays: Sequence[N
     For an update it is the change that is compared, which is the optimizer's view of the gradient.
     """
     arrays = [_wide(array) for array in arrays]
-    try:
-        (expected,) = simulate([_wide(program.graph)], [arrays])
-    except CheckFailed as failure:
-        raise failure.node.params["error"](f"{failure}\n  {failure.node.origin}") from None
+    (expected,) = _simulated([program.graph], [arrays])
     parts = [
-        [scatter(array, layout, rank) for array, layout in zip(arrays, ranks[rank].inputs)]
-        for rank in range(len(ranks))
+        [layout.cut(array, rank) for array, layout in zip(arrays, device.inputs)]
+        for rank, device in enumerate(ranks)
     ]
     largest = 0.0
-    for rank, outputs in enumerate(simulate([_wide(each.graph) for each in ranks], parts)):
+    for rank, outputs in enumerate(_simulated([each.graph for each in ranks], parts)):
         for position, (found, whole) in enumerate(zip(outputs, expected)):
             updated = program.updates.get(position)
             before = 0 if updated is None or whole.dtype.kind not in "fc" else arrays[updated]
-            error = _error(found, scatter(whole, ranks[rank].outputs[position], rank), whole, before)
+            error = _error(found, ranks[rank].outputs[position].cut(whole, rank), whole, before)
             if error > TOLERANCE:
                 what = (
                     f"result {position}" if updated is None else f"update of {program.inputs[updated].name}"
@@ -58,6 +55,13 @@ def compare(program: Program, ranks: Sequence[DeviceProgram], arrays: Sequence[N
                 )
             largest = max(largest, error)
     return largest
+
+
+def _simulated(graphs: Sequence[Graph], inputs: Sequence[Sequence[NDArray]]) -> list[list[NDArray]]:
+    try:
+        return simulate(list(map(_wide, graphs)), inputs)
+    except CheckFailed as failure:
+        raise failure.node.params["error"](f"{failure}\n  {failure.node.origin}") from None
 
 
 def _error(found: NDArray, expected: NDArray, whole: NDArray, before: Any) -> float:

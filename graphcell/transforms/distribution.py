@@ -2,41 +2,41 @@
 
 from __future__ import annotations
 
+import warnings
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from graphcell.backend.executable import CheckFailed, Executable
 from graphcell.backend.placement import compile_for_places, is_on_gpu
+from graphcell.context import _parallel
 from graphcell.frontend.capture import Capture
-from graphcell.ir.autodiff import active_tapes
 from graphcell.ir.graph import Graph, Node, rebind, replay, rewrite, trace
+from graphcell.ir.origin import calling_line
 from graphcell.ir.primitive import EAGER, contents
 from graphcell.ir.primitives import messages
 from graphcell.ir.primitives.collectives import REFERENCES
 from graphcell.ir.primitives.effects import check
-from graphcell.ir.primitives.operators import opaque
+from graphcell.ir.primitives.operators import opaque, recording
 from graphcell.ir.primitives.reductions import reduce_min
 from graphcell.ir.simplify import simplify
-from graphcell.ir.values import Array, DeviceArray, NDArray, Value
+from graphcell.ir.values import Array, NDArray, Value
 from graphcell.parallel.job import current_job
-from graphcell.parallel.layout import Layout, grid, local_type
+from graphcell.parallel.layout import Layout, local_type
 from graphcell.parallel.partition import DeviceProgram
 from graphcell.parallel.plans import Plan
-from graphcell.parallel.simulator import scatter
 from graphcell.parallel.slices import Slices, gathered, is_sliced, slices_of
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.rank_sums import broadcast_parameters, was_broadcast
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms import simulation
-from graphcell.transforms.trees import map_tensors, tensors_in
 
 
 def distributed(capture: Capture) -> Executable | None:
     """None for a graph that is meant for one device. Without a job, the simulator runs all the ranks."""
+    if _parallel.is_automatic and _parallel.device_num > 1 and not recording.enabled:
+        _warn_if_it_trains_alone(capture)
     if messages.connection.communicator is None:
         return simulation.simulated(capture)
     if (plan := simulation.plan_for(capture)) is not None:
@@ -44,6 +44,19 @@ def distributed(capture: Capture) -> Executable | None:
     if any(node.primitive in REFERENCES for node in capture.graph.walk()):
         return _communicating(capture.graph, capture.updates, fails_together=False)
     return None
+
+
+def _warn_if_it_trains_alone(capture: Capture) -> None:
+    nodes = list(capture.graph.walk())
+    has_weights = any(isinstance(each.tensor, Parameter) for each in capture.inputs)
+    has_gradients = any(node.origin.backward for node in nodes)
+    if has_weights and has_gradients and not any(node.primitive in REFERENCES for node in nodes):
+        line = calling_line()
+        message = (
+            f"No plan runs this call in {_parallel.parallel_mode} mode, so its strategies are ignored and "
+            "each rank keeps its own gradients. Make the whole step a Cell, and call its set_auto_parallel()."
+        )
+        warnings.warn_explicit(message, UserWarning, line.file, line.line)
 
 
 def _communicating(graph: Graph, updates: dict[int, int], fails_together: bool) -> Executable:
@@ -130,7 +143,7 @@ def _own_part(whole: Array, layout: Layout, keep: bool) -> Array:
     held = slices_of(whole)
     if held is not None and held.layout == layout:
         return held.own
-    own = Array(scatter(whole.data, layout, current_job().rank), local_type(whole.type, layout))
+    own = Array(layout.cut(whole.data, current_job().rank), local_type(whole.type, layout))
     if keep and not whole.shared:
         whole.move_to_device(Slices(own, layout))
     return own
@@ -155,29 +168,3 @@ def _interpreted(graph: Graph, updates: dict[int, int]) -> Executable:
         return simulation.returned([contents(value).copy() for value in values], arrays, updates)
 
     return Executable(run, kernels=(), arena_bytes=0)
-
-
-def whole_batch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The arguments of the whole call, of which each rank has given its share."""
-    job = current_job()
-    if job.size == 1:
-        return simulation.whole_batch((args, kwargs))
-    args = tuple(_as_tensor(arg) for arg in args)
-    arguments = args, {name: _as_tensor(arg) for name, arg in kwargs.items()}
-    job.barrier(f"a sharded call with {[tensor._value.type for tensor in tensors_in(arguments)]}")
-    remaining = iter(simulation.share_counts(arguments))
-
-    def whole(share: Tensor) -> Tensor:
-        own, layout = share._value, Layout(tuple(grid(next(remaining), job.size)))
-        if layout.slices == 1:
-            return share
-        if active_tapes() or not isinstance(own, Array):
-            return Tensor._wrap(gathered(own, layout))
-        shape = [size * count for size, count in zip(own.shape, layout.counts)]
-        return Tensor._wrap(DeviceArray(Slices(own, layout), own.type.with_shape(shape)))
-
-    return map_tensors(whole, arguments)
-
-
-def _as_tensor(argument: Any) -> Any:
-    return Tensor(argument) if isinstance(argument, np.ndarray) else argument

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from graphcell.context import ParallelMode, _parallel, _settings
 from graphcell.frontend.cache import without_collection
-from graphcell.parallel._tensor import matrix_and_map
 from graphcell.parallel.algorithm import cost_model
+from graphcell.parallel.device_matrix import matrix_and_maps
 from graphcell.parallel.layout import local_type
 from graphcell.parallel.planner import make_plan
 from graphcell.parallel.plans import Plan
 from graphcell.parallel.program import Options, Program
 from graphcell.transforms import parameter_slices
 from graphcell.transforms.planning import traced
+from graphcell.transforms.shares import whole_placeholders
 from graphcell.transforms.trees import tensors_in
 
 
@@ -46,7 +48,7 @@ def require_supported_context() -> None:
         )
 
 
-def plan_in_context(program: Program, feeds_dataset: bool = True) -> Plan:
+def plan_in_context(program: Program) -> Plan:
     """The plan that the parallel context asks for, which must be in an automatic mode."""
     settings, mode = _parallel, _parallel.parallel_mode
     if mode == ParallelMode.AUTO_PARALLEL and (
@@ -54,16 +56,16 @@ def plan_in_context(program: Program, feeds_dataset: bool = True) -> Plan:
     ):
         mode = "sharding_propagation"
     shards = (
-        settings.device_num
-        if settings.optimizer_weight_shard_size < 0
-        else settings.optimizer_weight_shard_size
+        settings.optimizer_weight_shard_size
+        if settings.optimizer_weight_shard_size > 0
+        else settings.device_num
     )
     options = Options(
         settings.device_num,
         mode,
         memory_limit=cost_model.get("device_memory_capacity") if mode == ParallelMode.AUTO_PARALLEL else None,
         rank=settings.global_rank,
-        dataset_strategy=settings.dataset_strategy if feeds_dataset else None,
+        dataset_strategy=settings.dataset_strategy if program.columns else None,
         optimizer_shards=shards if settings.enable_parallel_optimizer else 1,
         optimizer_threshold=settings.parallel_optimizer_config["parallel_optimizer_threshold"] * 1024,
         fp32_sync=settings.gradient_fp32_sync,
@@ -136,6 +138,16 @@ class CellGraphExecutor:
         return self._nets[obj].layouts if obj in self._nets else {}
 
 
+def layouts_for_shares(net: Any, shares: Sequence[Any]) -> dict[str, tuple[Any, ...]]:
+    """The `parameter_layout_dict` of the call that each rank makes with such inputs. Nothing runs."""
+    if not _parallel.is_automatic:
+        raise RuntimeError(
+            f"{_parallel.parallel_mode} mode has no layouts. Use semi_auto_parallel or auto_parallel."
+        )
+    net.compile(*whole_placeholders(tuple(shares)))
+    return _cell_graph_executor.layouts(net)
+
+
 def _layout_dict(plan: Plan) -> dict[str, tuple[Any, ...]]:
     """MindSpore's tuples: device matrix, tensor map, slice shape, 0, True, and the optimizer's group."""
     found, grouping = {}, plan._grouping
@@ -149,7 +161,7 @@ def _layout_dict(plan: Plan) -> dict[str, tuple[Any, ...]]:
         ]
         layout = grouping.layout(flow, plan._base_choices)
         shards = stored.slices // layout.slices
-        matrix, tensor_map = matrix_and_map(layout, tuple(beside), plan.devices)
+        matrix, (tensor_map,) = matrix_and_maps([layout], plan.devices, tuple(beside))
         group = f"{shards} replicas" if shards > 1 else ""
         found[input.name] = (matrix, tensor_map, list(local_type(flow.type, layout).shape), 0, True, group)
     return found

@@ -9,7 +9,6 @@ from typing import Any
 from graphcell.ir.primitive import contents
 from graphcell.ir.values import LazyArray, NDArray
 from graphcell.parallel.layout import Layout, local_type
-from graphcell.parallel.simulator import scatter
 from graphcell.tensor.parameter import Parameter
 
 _WHOLE = "_sliced_from"
@@ -22,7 +21,7 @@ def keep_slice(parameter: Parameter, layout: Layout, rank: int) -> None:
         vars(parameter)[_WHOLE] = whole, layout.part(whole.shape, rank)
         _hold(
             parameter,
-            LazyArray(lambda: scatter(contents(whole), layout, rank), local_type(whole.type, layout)),
+            LazyArray(lambda: layout.cut(contents(whole), rank), local_type(whole.type, layout)),
         )
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
-
-import numpy as np
 
 from graphcell.frontend.cache import without_collection
 from graphcell.frontend.capture import Capture, capture
@@ -22,6 +21,7 @@ from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.primitive import is_strategy
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.parameter_slices import whole_parameters
+from graphcell.transforms.shares import as_tensors
 from graphcell.transforms.trees import map_tensors, tensors_in
 
 _MOST_DEVICES = 4096
@@ -45,37 +45,30 @@ def plan(
     Without a `dataset_strategy`, each device loads the part of each input that it needs. The threshold
     is in KiB. `strategy_file` supplies strategies for the operators that have none.
     """
-    _require(callable(net), "net", "a Cell or a function", net)
-    _require(_is_a(devices, Integral), "devices", "an int", devices)
-    _require(memory_limit is None or _is_a(memory_limit, Real), "memory_limit", "a number", memory_limit)
-    _require(isinstance(cluster, Cluster | str | None), "cluster", "a Cluster or a preset's name", cluster)
-    _require(
-        isinstance(enable_parallel_optimizer, bool),
-        "enable_parallel_optimizer",
-        "a bool",
-        enable_parallel_optimizer,
-    )
-    _require(
-        _is_a(parallel_optimizer_threshold, Integral),
-        "parallel_optimizer_threshold",
-        "an int",
-        parallel_optimizer_threshold,
-    )
-    is_known = dataset_strategy in (None, "data_parallel", "full_batch") or is_strategy(dataset_strategy)
-    _require(
-        is_known, "dataset_strategy", "'data_parallel', 'full_batch' or tuples of ints", dataset_strategy
-    )
-    _require(isinstance(strategy_file, str | os.PathLike | None), "strategy_file", "a path", strategy_file)
+    shards, threshold = enable_parallel_optimizer, parallel_optimizer_threshold
+    _require("net", net, "a Cell or a function", callable(net))
+    _require("devices", devices, "an int", _is_a(devices, Integral))
+    _require("memory_limit", memory_limit, "a number", _is_a(memory_limit, Real | None))
+    _require("cluster", cluster, "a Cluster or a preset's name", _is_a(cluster, Cluster | str | None))
+    _require("enable_parallel_optimizer", shards, "a bool", isinstance(shards, bool))
+    _require("parallel_optimizer_threshold", threshold, "an int", _is_a(threshold, Integral))
+    _require("strategy_file", strategy_file, "a path", _is_a(strategy_file, str | os.PathLike | None))
+    if not _is_a(dataset_strategy, str | None):
+        _require(
+            "dataset_strategy", dataset_strategy, "a str or tuples of ints", is_strategy(dataset_strategy)
+        )
+    elif dataset_strategy not in (None, "data_parallel", "full_batch"):
+        raise ValueError(
+            f"There is no dataset_strategy {dataset_strategy!r}. Use data_parallel or full_batch."
+        )
     if not 1 <= devices <= _MOST_DEVICES:
         raise ValueError(f"plan needs from 1 to {_MOST_DEVICES} devices, got {devices}.")
     if mode not in MODES:
         raise ValueError(f"The mode of a plan must be one of {', '.join(MODES)}, got {mode!r}.")
     if memory_limit is not None and not memory_limit > 0:
         raise ValueError(f"memory_limit must be a positive number of bytes, got {memory_limit}.")
-    if parallel_optimizer_threshold < 0:
-        raise ValueError(
-            f"parallel_optimizer_threshold cannot be negative, got {parallel_optimizer_threshold}."
-        )
+    if threshold < 0:
+        raise ValueError(f"parallel_optimizer_threshold cannot be negative, got {threshold}.")
     if strategy_file is not None and mode == "data_parallel":
         raise ValueError("data_parallel mode reads no strategies, so it cannot use a strategy_file.")
     cluster = Cluster.preset(cluster) if isinstance(cluster, str) else cluster
@@ -85,19 +78,19 @@ def plan(
         cluster or Cluster(),
         cluster.memory if memory_limit is None and cluster is not None else memory_limit,
         dataset_strategy=dataset_strategy,
-        optimizer_shards=int(devices) if enable_parallel_optimizer else 1,
-        optimizer_threshold=parallel_optimizer_threshold * 1024,
+        optimizer_shards=int(devices) if shards else 1,
+        optimizer_threshold=threshold * 1024,
         strategy_file=strategy_file,
     )
     with without_collection():
         return make_plan(traced(net, inputs), options)
 
 
-def _is_a(value: Any, kind: type) -> bool:
+def _is_a(value: Any, kind: Any) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
-def _require(holds: bool, name: str, expected: str, value: Any) -> None:
+def _require(name: str, value: Any, expected: str, holds: bool) -> None:
     if not holds:
         raise TypeError(f"plan needs {expected} for `{name}`, got {value!r}.")
 
@@ -111,7 +104,7 @@ def traced(net: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] 
         seen.add(id(tensor))
         return Tensor(tensor) if is_repeated else tensor
 
-    args, kwargs = map_tensors(distinct, (_as_tensors(args), kwargs or {}))
+    args, kwargs = map_tensors(distinct, as_tensors((tuple(args), kwargs or {})))
     with whole_parameters(net), recording_operators():
         found = capture(net, args, kwargs)
     given = tensors_in((args, kwargs))
@@ -119,31 +112,37 @@ def traced(net: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] 
     def read(inputs: Sequence[Any]) -> list[NDArray]:
         if not inputs and any(getattr(tensor._value, "make", None) for tensor in given):
             raise ValueError("The plan was made from shapes alone. Give `verify` inputs with data.")
-        fed = tensors_in(_as_tensors(inputs)) if inputs else given
-        expected, types = ([tensor._value.type for tensor in tensors] for tensors in (given, fed))
-        if types != expected:
-            raise ValueError(f"The plan was made for inputs of {expected}, and cannot run on {types}.")
-        arrays = {id(old): contents(new._value) for old, new in zip(given, fed)}
+        fed = as_tensors(tuple(inputs)) if inputs else args
+        expected, offered = (map_tensors(lambda tensor: tensor._value.type, each) for each in (args, fed))
+        if offered != expected:
+            raise ValueError(f"The plan was made for inputs of {expected}, and cannot run on {offered}.")
+        arrays = {id(old): contents(new._value) for old, new in zip(given, tensors_in(fed))}
         with whole_parameters(net):
             return [
                 arrays[id(each.tensor)] if id(each.tensor) in arrays else each.read() for each in found.inputs
             ]
 
-    return as_program(found, read)
+    return as_program(found, given, read)
 
 
-def _as_tensors(inputs: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(Tensor(input) if isinstance(input, np.ndarray) else input for input in inputs)
-
-
-def as_program(found: Capture, read: Callable[[Sequence[Any]], list[NDArray]] | None = None) -> Program:
+def as_program(
+    found: Capture, fed: Sequence[Tensor], read: Callable[[Sequence[Any]], list[NDArray]] | None = None
+) -> Program:
+    """`fed` has the tensors that the caller passed."""
+    columns = [tensor for tensor in fed if tensor.ndim]
+    places = {id(tensor): place for place, tensor in enumerate(columns)}
+    names: Counter[str] = Counter()
     inputs = []
     for each in found.inputs:
         if isinstance(each.tensor, Parameter) and not each.argument:
+            name = each.tensor.name
+            names[name] += 1  # a function may use several nets, whose Parameters have the same names
+            name = name if names[name] == 1 else f"{name}#{names[name]}"
             is_shardable = each.tensor.requires_grad and each.tensor.parallel_optimizer
-            inputs.append(Input(each.tensor.name, is_parameter=True, is_shardable=is_shardable))
+            inputs.append(Input(name, is_parameter=True, is_shardable=is_shardable))
         else:
-            inputs.append(Input(found.parameter_names.get(each.label, each.label), is_argument=each.argument))
+            name = found.parameter_names.get(each.label, each.label)
+            inputs.append(Input(name, is_argument=each.argument, column=places.get(id(each.tensor))))
     # A graph that runs under a tape has only anonymous inputs.
     inputs += [Input(f"input {position}") for position in range(len(inputs), len(found.graph.inputs))]
-    return Program(found.graph, inputs, found.updates, read)
+    return Program(found.graph, inputs, found.updates, [tensor._value.type for tensor in columns], read)

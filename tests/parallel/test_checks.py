@@ -6,11 +6,13 @@ import pytest
 import graphcell as gc
 from graphcell import context, nn, ops
 from graphcell.common.api import _cell_graph_executor as executor
+from graphcell.communication import _comm_helper, management
 from graphcell.nn.sharding import PipelineCell
 from graphcell.ops._grad.grad_base import bprop_getters
-from graphcell.parallel import get_algo_parameters, plan, set_algo_parameters
-from graphcell.parallel._cost_model_context import set_cost_model_context
+from graphcell.parallel import _utils, get_algo_parameters, plan, set_algo_parameters
+from graphcell.parallel._cost_model_context import get_cost_model_context, set_cost_model_context
 from graphcell.parallel._tensor import _load_tensor
+from graphcell.transforms.executor import layouts_for_shares
 from tests.parallel.networks import MLP, Gradients, floats, integers, kinds, spec, training_step
 
 
@@ -295,6 +297,46 @@ def test_the_knobs_of_mindspores_search_are_kept_and_checked():
     assert get_algo_parameters("fully_use_devices") is False
     with pytest.raises(ValueError, match="from 1 to 1024"):
         set_algo_parameters(tensor_slice_align_size=2048)
+
+
+def test_mindspores_private_queries_read_the_context():
+    use(8, "data_parallel", global_rank=3, gradients_mean=True)
+    queries = (
+        _utils._get_device_num,
+        _utils._get_global_rank,
+        _utils._get_parallel_mode,
+        _utils._get_gradients_mean,
+    )
+    assert [query() for query in queries] == [8, 3, "data_parallel", True]
+    set_cost_model_context(costmodel_beta=50)
+    assert get_cost_model_context("costmodel_beta") == 50
+    assert _comm_helper.GlobalComm is management.GlobalComm
+
+
+def test_each_compilation_numbers_its_operators_from_zero():
+    use(8)
+    for _ in range(2):
+        _utils._reset_op_id()
+        net = MLP().set_auto_parallel()
+        net.compile(spec(16, 16))
+        assert next(iter(executor._get_shard_strategy(net))) == "Default/first-Dense/MatMul-op0"
+
+
+def test_a_net_with_its_own_collectives_is_checked_where_no_plan_partitions_it():
+    class Total(nn.Cell):
+        def construct(self, x):
+            return VirtualLoss()(ops.AllGather()(x))
+
+    use(4, "hybrid_parallel")
+    assert check(Total(), X) == {}
+    use(4)
+    with pytest.raises(RuntimeError, match="AllGather cannot be part of a plan"):
+        check(Total(), X)
+
+
+def test_the_layouts_of_a_call_are_those_of_the_whole_batch():
+    use(4)
+    assert layouts_for_shares(MLP().set_auto_parallel(), [spec(3, 16)])["x"][:3] == ([4], [0, -1], [3, 16])
 
 
 def test_uneven_slices_and_pipelines_are_refused():

@@ -1,5 +1,7 @@
 """The cost model, against figures derived by hand."""
 
+import linecache
+
 import pytest
 
 import graphcell as gc
@@ -27,7 +29,8 @@ def test_a_column_then_row_mlp_needs_one_all_reduce_forward(annotate, mode):
     (collective,) = found.collectives
     assert (collective.kind, collective.group_size, collective.operand.shape) == ("all_reduce", 4, (12, 8))
     assert found.bytes_moved == 2 * 3 / 4 * (12 * 8 * 4)
-    assert str(collective.origin).endswith("return self.second(hidden)")
+    assert linecache.getline(collective.file, collective.line).strip() == "return self.second(hidden)"
+    assert collective.ranks == [0, 1, 2, 3]
     assert found.verify() < 1e-12
 
 
@@ -139,6 +142,25 @@ def test_a_collective_in_a_loop_counts_once_for_each_trip():
     found = plan(net, spec(16, 8), devices=4, mode="sharding_propagation")
     assert len(found.collectives) <= 2 and sum(each.repeats for each in found.collectives) == 500
     assert found.bytes_moved == 500 * 3 / 4 * 16 * 8 * 4
+
+
+def test_recomputation_saves_memory_and_gathers_no_weights():
+    def planned(recomputes):
+        blocks = [MLP(8, 64, 8).shard_megatron(1, 4).recompute(mode=recomputes) for _ in range(3)]
+        net = nn.SequentialCell(blocks)
+        step = gc.grad(net, None, net.trainable_params())
+        return plan(step, floats(128, 8), devices=4, mode="semi_auto_parallel")
+
+    plain, recomputed = planned(False), planned(True)
+    assert kinds(recomputed) == kinds(plain) and recomputed.bytes_moved == plain.bytes_moved
+    assert recomputed.peak_memory < plain.peak_memory and recomputed.compute_time > plain.compute_time
+    assert recomputed.verify() < 1e-12
+
+
+def test_parameters_of_the_same_name_are_all_counted():
+    first, second = (nn.Dense(4, size, has_bias=False) for size in (4, 2))
+    found = plan(lambda x: second(first(x)), spec(4, 4), devices=1)
+    assert found.parameter_memory == {"weight": 64, "weight#2": 32}
 
 
 def test_batch_statistics_and_dropout_do_not_depend_on_the_split():

@@ -8,14 +8,17 @@ import pytest
 
 import graphcell as gc
 from graphcell import ops
+from graphcell.ir.primitives.operators import port
 from graphcell.parallel import plan
 from graphcell.parallel.operators import find_operators
+from graphcell.parallel.planner import make_plan
+from graphcell.parallel.program import Options
 from graphcell.parallel.sites import Network
 from graphcell.parallel.strategies import pin
 from graphcell.transforms.planning import traced
 from tests.tensor.operator_table import ROWS
 
-DEVICES = 4
+DEVICES, MODE = 4, "sharding_propagation"
 COUNTS = (1, 2, 4)
 
 
@@ -55,10 +58,10 @@ def with_gradients(function, arrays, differentiable):
     return gc.value_and_grad(weighted, positions, has_aux=True)
 
 
-def valid_strategies(function, tensors):
-    """Checking is much faster than planning, so the refusals are made on one trace."""
-    program = traced(function, tensors)
-    for operator in find_operators(Network(program.graph, program.arguments, program.updates))[:1]:
+def valid_strategies(program, application):
+    """Checking is much faster than planning, so the refusals are made without a plan."""
+    operators = find_operators(Network(program.graph, program.arguments, program.updates))
+    for operator in [each for each in operators if each.application is application]:
         ranks = [len(operator.rows[index]) for index in operator.strategy_ports]
         for strategy in itertools.product(*[itertools.product(COUNTS, repeat=rank) for rank in ranks]):
             if any(math.prod(row) > 2 * DEVICES for row in strategy):
@@ -86,13 +89,22 @@ def test_each_strategy_is_refused_or_gives_the_same_values_and_gradients(row):
     arrays, operator = splittable_arrays(row), row.build()
     tensors = [gc.Tensor(array) for array in arrays]
     step = with_gradients(row.function(operator), arrays, row.differentiable)
-    options = {"devices": DEVICES, "mode": "sharding_propagation"}
-    assert plan(step, *tensors, **options).verify() < 1e-9
-    if isinstance(operator, ops.Primitive):
-        operator.shard(())  # so that an assignment is recorded too
-        for strategy in list(valid_strategies(row.function(operator), tensors)):
-            operator.shard(strategy)
-            assert plan(step, *tensors, **options).verify() < 1e-9, strategy
-    else:
-        for strategy in input_splits(arrays):
-            assert plan(step, *tensors, **options, dataset_strategy=strategy).verify() < 1e-9, strategy
+    is_primitive = isinstance(operator, ops.Primitive)
+    if is_primitive:
+        assert plan(step, *tensors, devices=DEVICES, mode=MODE).verify() < 1e-9
+        operator.shard(())
+    # Parsing takes as long as all the rest, so every strategy is tried on one trace.
+    program = traced(step, tensors)
+    if not is_primitive:
+        for strategy in (None, *input_splits(arrays)):
+            assert make_plan(program, Options(DEVICES, MODE, dataset_strategy=strategy)).verify() < 1e-9, (
+                strategy
+            )
+        return
+    applications = [node.params["application"] for node in program.graph.nodes if node.primitive is port]
+    for application in applications[:1]:
+        assert application.in_strategy == ()
+        for strategy in list(valid_strategies(program, application)):
+            vars(application)["in_strategy"] = strategy
+            found = make_plan(program, Options(DEVICES, MODE))
+            assert found.verify() < 1e-9 and (strategy in found.strategies.values() or not strategy), strategy

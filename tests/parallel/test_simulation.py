@@ -10,7 +10,7 @@ import graphcell as gc
 from graphcell import context, nn, ops
 from graphcell.ir.graph import rebind, rewrite
 from graphcell.ir.primitives.collectives import all_reduce
-from graphcell.parallel import Plan, plan
+from graphcell.parallel import plan
 from graphcell.transforms.executor import plan_in_context
 from graphcell.transforms.planning import traced
 from tests.parallel.networks import MLP, floats, integers, spec, training_step
@@ -36,17 +36,16 @@ def test_verify_fails_when_any_one_collective_is_dropped(dropped, monkeypatch):
         training_step(mlp().shard_megatron(2, 2), sgd), X, LABELS, devices=4, mode="semi_auto_parallel"
     )
     assert found.verify() < 1e-9
-    partition = Plan._partition
 
-    def without_one(plan, rank):
-        program = partition(plan, rank)
+    def without_one(program):
         victim = [node for node in program.graph.nodes if node.primitive is all_reduce][dropped]
         graph = rewrite(
             program.graph, lambda node, operands: operands if node is victim else rebind(node, operands)
         )
         return replace(program, graph=graph)
 
-    monkeypatch.setattr(Plan, "_partition", without_one)
+    broken = list(map(without_one, found._all_ranks()))
+    monkeypatch.setattr(found, "_all_ranks", lambda: broken)
     with pytest.raises(RuntimeError, match="The plan changes the numbers"):
         found.verify()
 
@@ -69,6 +68,8 @@ def test_verify_runs_on_the_inputs_that_it_is_given():
         found.verify(LABELS + 9, LABELS)
     with pytest.raises(ValueError, match="was made for inputs of"):
         found.verify(LABELS)
+    with pytest.raises(ValueError, match="was made for inputs of"):
+        plan(lambda x, power: x**power, X, 2).verify(X, 3)
     with pytest.raises(ValueError, match="shapes alone"):
         found.verify()
 
@@ -159,9 +160,45 @@ def test_each_rank_feeds_its_share_and_strategies_are_checked_on_a_call():
     expected = net(X).asnumpy()
     context.set_auto_parallel_context(device_num=4, parallel_mode="semi_auto_parallel")
     np.testing.assert_allclose(net.set_auto_parallel()(X).asnumpy(), np.tile(expected, (4, 1)), atol=1e-6)
+    assert net(X.asnumpy()).shape == net.compile_and_run(X).shape == (32, 8)
     net.first.matmul.shard(((8, 1), (1, 1)))
     with pytest.raises(RuntimeError, match="needs a multiple of 8 devices"):
         net(X)
+
+
+@pytest.mark.filterwarnings("ignore:device_num")
+def test_a_dataset_strategy_has_a_tuple_for_each_array_even_if_it_is_nested_or_unused():
+    class Second(nn.Cell):
+        def construct(self, batch):
+            return batch["second"] + 0
+
+    context.set_auto_parallel_context(
+        device_num=4, parallel_mode="semi_auto_parallel", dataset_strategy=((4,), (1, 2))
+    )
+    found = Second().set_auto_parallel()({"first": LABELS, "second": X.asnumpy()})
+    np.testing.assert_array_equal(found.asnumpy(), np.tile(X.asnumpy(), (1, 2)))
+
+
+def test_settings_that_a_training_step_does_not_follow_are_warned_of():
+    net = nn.Dense(16, 1)
+    context.set_auto_parallel_context(device_num=2, parallel_mode="semi_auto_parallel")
+    with pytest.warns(UserWarning, match="No plan runs this call"):
+        gc.grad(net, None, net.trainable_params())(X)
+    *_, messages = trained(
+        mlp(), (X, LABELS), device_num=2, parallel_mode="data_parallel", enable_parallel_optimizer=True
+    )
+    assert len(messages) == 2 and "whole optimizer state" in messages[1]
+
+
+def test_micro_batches_are_cut_evenly_and_their_results_summed():
+    net = nn.MicroBatchInterleaved(mlp().shard_megatron(2, 2), 2)
+    with warnings.catch_warnings(action="ignore"):
+        context.set_auto_parallel_context(device_num=4, parallel_mode="semi_auto_parallel", full_batch=True)
+        found = net.set_auto_parallel()(X).asnumpy()
+    context.reset_auto_parallel_context()
+    np.testing.assert_allclose(found, net.network(X).asnumpy().reshape(2, 4, 8).sum(0), atol=1e-6)
+    with pytest.raises(ValueError, match=r"cannot cut the shape \(3, 16\) into 2"):
+        net(X[:3])
 
 
 @pytest.mark.filterwarnings("ignore:device_num")
