@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -45,6 +46,14 @@ class _Settings:
     enable_sparse: bool = False
     reserve_class_name_in_scope: bool = True
     env_config_path: str = ""
+    compile_cache_path: str = ""
+    enable_reduce_precision: bool = True
+    pynative_synchronize: bool = False
+    auto_tune_mode: str = "NO_TUNE"
+    variable_memory_max_size: str = "0"
+    mempool_block_size: str = "1GB"
+    memory_optimize_level: str = "O0"
+    jit_config: dict[str, Any] = field(default_factory=dict)
 
     # Not a setting: compiled code is cached under it, and it grows when that code may be out of date.
     version = 0
@@ -57,7 +66,25 @@ _gpu_checks: list[Callable[[int], None]] = []  # from the layer that knows the d
 
 
 def set_context(**settings: Any) -> None:
-    """Change settings by name. If one of them is invalid, none is changed."""
+    """Change settings by name. If one of them is invalid, none is changed.
+
+    | Setting | Default | Meaning |
+    |---|---|---|
+    | `mode` | `GRAPH_MODE` | In `PYNATIVE_MODE`, only what is under `jit` compiles. |
+    | `device_target`, `device_id` | `"CPU"`, 0 | Where tensors without a place of their own are computed. |
+    | `max_device_memory` | `"1024GB"` | The most that is allocated on each GPU. |
+    | `strict` | False | Code that would need fallback raises `FallbackError`. |
+    | `max_call_depth` | 1000 | How deeply calls are inlined. |
+    | `save_graphs`, `save_graphs_path` | False, `"."` | Write each graph as text, and where. |
+    | `grad_for_scalar` | False | Python numbers among the arguments get gradients too. |
+
+    These are accepted and have no effect: `auto_tune_mode`, `check_bprop` (results are always checked),
+    `compile_cache_path`, `enable_auto_mixed_precision`, `enable_compile_cache`, `enable_graph_kernel`,
+    `enable_reduce_precision`, `enable_sparse`, `env_config_path`, `graph_kernel_flags`, `jit_config`,
+    `memory_optimize_level`, `mempool_block_size`, `pynative_synchronize`, `reserve_class_name_in_scope` and
+    `variable_memory_max_size`.
+    """
+    settings = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in settings.items()}
     for key, value in settings.items():
         _validate(key, value)
     target, index = (settings.get(key, getattr(_settings, key)) for key in ("device_target", "device_id"))
@@ -73,9 +100,9 @@ def get_context(attr_key: str) -> Any:
     return getattr(_settings, attr_key)
 
 
-def set_device(device_target: str, device_id: int = 0) -> None:
+def set_device(device_target: str, device_id: int | None = None) -> None:
     """The 2.x spelling of `set_context(device_target=..., device_id=...)`."""
-    set_context(device_target=device_target, device_id=device_id)
+    set_context(device_target=device_target, device_id=0 if device_id is None else device_id)
 
 
 def _update(target: Any, settings: dict[str, Any]) -> None:
@@ -142,9 +169,8 @@ class _ParallelSettings:
     pipeline_stages: int = 1
     grad_accumulation_step: int = 1
     group_ckpt_save_file: str = ""
-    parameter_broadcast: bool = (
-        False  # in hybrid_parallel; the other modes always start from rank 0's weights
-    )
+    # For hybrid_parallel. The other modes always start from rank 0's weights.
+    parameter_broadcast: bool = False
     # No effect: a plan gives the single-device result.
     loss_repeated_mean: bool = True
     optimizer_weight_shard_aggregated_save: bool = False

@@ -28,7 +28,7 @@ number_type = (*int_type, *uint_type, *float_type, complex64, complex128)
 
 # Not `bool`, which a star import would put in the place of Python's.
 __all__ = [
-    "bfloat16", "bool_", "complex64", "complex128", "double", "dtype_to_nptype", "float16", "float32",
-    "float64", "half", "int8", "int16", "int32", "int64", "pytype_to_dtype", "single", "uint8", "uint16",
-    "uint32", "uint64",
+    "bfloat16", "bool_", "complex128", "complex64", "double", "dtype_to_nptype", "float16", "float32",
+    "float64", "float_type", "half", "int16", "int32", "int64", "int8", "int_type", "number_type",
+    "pytype_to_dtype", "single", "uint16", "uint32", "uint64", "uint8", "uint_type",
 ]  # fmt: skip

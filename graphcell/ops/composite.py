@@ -10,6 +10,7 @@ from graphcell.tensor.functional import (
     normal,
     ones_like,
     repeat_elements,
+    sequence_mask,
     tensor_dot,
     uniform,
     zeros_like,
@@ -19,6 +20,6 @@ from graphcell.transforms.gradients import GradOperation
 
 __all__ = [
     "GradOperation", "HyperMap", "Map", "MultitypeFuncGraph", "clip_by_global_norm", "clip_by_value",
-    "count_nonzero", "dot", "matmul", "multinomial", "normal", "ones_like", "repeat_elements", "tensor_dot",
-    "uniform", "zeros_like",
+    "count_nonzero", "dot", "matmul", "multinomial", "normal", "ones_like", "repeat_elements",
+    "sequence_mask", "tensor_dot", "uniform", "zeros_like",
 ]  # fmt: skip

@@ -94,6 +94,8 @@ DEFAULT_DTYPES: dict[type, DType] = {
     float: dtypes.float32,
     complex: dtypes.complex64,
 }
+# What a Python type means as a dtype.
+_PYTHON_DTYPES = DEFAULT_DTYPES | {float: dtypes.float64, complex: dtypes.complex128}
 
 
 def is_numpy_dtype(argument: Any) -> bool:
@@ -101,15 +103,15 @@ def is_numpy_dtype(argument: Any) -> bool:
 
 
 def to_dtype(argument: Any) -> DType:
-    """A dtype, its name, NumPy's equivalent or a Python number type."""
+    """A dtype, its name, NumPy's equivalent or a Python number type, which means its own precision."""
     if isinstance(argument, DType):
         return argument
     if isinstance(argument, str):
         return dtypes.from_name("bool" if argument == "bool_" else argument)
     if is_numpy_dtype(argument):
         return dtypes.from_numpy(np.dtype(argument))
-    if isinstance(argument, type) and argument in DEFAULT_DTYPES:
-        return DEFAULT_DTYPES[argument]
+    if isinstance(argument, type) and argument in _PYTHON_DTYPES:
+        return _PYTHON_DTYPES[argument]
     raise TypeError(f"expected a dtype such as graphcell.float32, not {kind_of(argument)}")
 
 

@@ -17,7 +17,16 @@ from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.primitives.views import broadcast_to, reshaped
 from graphcell.ir.values import Value
 from graphcell.tensor.box import Scalar
-from graphcell.tensor.operands import common_dtype, common_shape, fitted, stretched, unify, value_of, weak
+from graphcell.tensor.operands import (
+    NUMBERS,
+    common_dtype,
+    common_shape,
+    fitted,
+    stretched,
+    unify,
+    value_of,
+    weak,
+)
 from graphcell.tensor.promotion import inexact
 
 Unary = Callable[[Any], Value]
@@ -74,8 +83,13 @@ def true_divide(x: Any, y: Any) -> Value:
     return ir.div(*as_floats(x, y))
 
 
-def power(x: Any, y: Any) -> Value:
-    x, y = weak(x), weak(y)
+def scaled(x: Any, factor: Any) -> Any:
+    """x·factor, which stays a Python number if both are."""
+    return x * factor if isinstance(x, NUMBERS) and isinstance(factor, NUMBERS) else multiply(x, factor)
+
+
+def power(x: Any, exponent: Any) -> Value:
+    x, y = weak(x), weak(exponent)
     if isinstance(y, int | float) and y in (1, 2, 3):
         return functools.reduce(ir.mul, [value_of(x, common_dtype(x, y))] * int(y))
     return ir.pow_(*unify(x, y))
@@ -155,12 +169,21 @@ def absolute(x: Any) -> Value:
     x = value_of(x)
     if x.dtype.kind != "complex":
         return x if x.dtype is dtypes.bool_ else ir.abs_(x)
-    re, im = ir.real(x), ir.imag(x)
+    return hypotenuse(ir.real(x), ir.imag(x))
+
+
+def hypotenuse(re: Value, im: Value) -> Value:
     # Dividing by the larger part keeps the squares from overflowing.
     larger = ir.stop_gradient(ir.maximum(ir.abs_(re), ir.abs_(im)))
     scale = ir.select((larger > 0) & (larger < math.inf), larger, full_like(larger, 1))
     re, im = re / scale, im / scale
-    return ir.sqrt(re * re + im * im) * scale
+    return flat_root(re * re + im * im) * scale
+
+
+def flat_root(x: Value) -> Value:
+    """The square root of a sum of squares. Its slope at 0 is 0, and not NaN, like that of `absolute`."""
+    is_nonzero = ir.ne(x, full_like(x, 0))
+    return ir.masked(is_nonzero, ir.sqrt(ir.select(is_nonzero, x, full_like(x, 1))))
 
 
 def real(x: Any) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from graphcell.ir.autodiff import active_tapes
 from graphcell.ir.origin import calling_line
@@ -13,10 +13,14 @@ from graphcell.ir.primitive import contents
 from graphcell.ir.primitives.elementwise import copy, moved_to
 from graphcell.ir.values import Array, NDArray, Value
 
+if TYPE_CHECKING:
+    from graphcell.tensor.tensor import Tensor
+
 
 class Box:
     """Holds one value that no other box holds. A concrete one is C-contiguous, aligned and writable."""
 
+    _tensor_class: ClassVar[type[Tensor]]  # for the modules that Tensor itself is built on
     _value: Value
     _stop_gradient: bool = True
     # For `a[index]`: (a, index). Item assignment on this box goes on into `a`.

@@ -64,10 +64,11 @@ def moved(x: Value, place: Place, blocking: bool = True) -> Value:
     if place == resolved(x.type.place):
         return x
     _require_usable(place)
-    result = transfer(x, place=HOST if place == CPU else place)
-    if blocking and isinstance(result, Array):
-        from graphcell.backend.cuda.arrays import wait_for
+    from graphcell.backend.cuda.arrays import pinned_left_alone, wait_for
 
+    with pinned_left_alone():
+        result = transfer(x, place=HOST if place == CPU else place)
+    if blocking and isinstance(result, Array):
         wait_for(place if place.kind == "gpu" else resolved(x.type.place))
     return result
 

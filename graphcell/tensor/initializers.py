@@ -14,7 +14,7 @@ from graphcell.ir.primitive import contents, state
 from graphcell.ir.primitives.elementwise import convert_array
 from graphcell.ir.types import Shape, TensorType
 from graphcell.ir.values import LazyArray, NDArray, Value
-from graphcell.tensor.arguments import kind_of, to_choice, to_dtype, to_float, to_shape
+from graphcell.tensor.arguments import kind_of, to_choice, to_dtype, to_float, to_int, to_shape
 from graphcell.tensor.box import Scalar
 from graphcell.tensor.errors import reported
 from graphcell.tensor.operands import NUMBERS, duplicate, fitted, value_of, weak
@@ -22,9 +22,12 @@ from graphcell.tensor.random import host_key
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "Constant", "HeNormal", "HeUniform", "Initializer", "Normal", "One", "Orthogonal", "TruncatedNormal",
-    "Uniform", "XavierNormal", "XavierUniform", "Zero", "initializer",
+    "Constant", "Dirac", "HeNormal", "HeUniform", "Identity", "Initializer", "Normal", "One", "Orthogonal",
+    "TruncatedNormal", "Uniform", "VarianceScaling", "XavierNormal", "XavierUniform", "Zero", "initializer",
 ]  # fmt: skip
+
+_LEAST_SHARE = 0.001  # of a truncated distribution, whose other draws are made again
+_TRUNCATED_SIGMA = 0.87962566103423978  # of a standard normal distribution that is cut at ±2
 
 
 class Initializer:
@@ -42,15 +45,19 @@ class Initializer:
     def _check(self, shape: Shape) -> None:
         """Refuse a shape when the tensor is created, and not only when it is filled."""
 
-    def _make(self, type: TensorType, key: int) -> NDArray:
-        # A subclass draws from `numpy.random`, which is lent a state of its own for the while.
+
+def _fill_once(made: list[NDArray], init: Initializer, type: TensorType, key: int) -> NDArray:
+    """Copies of a tensor that is not filled yet share `made`, since `init` may never repeat itself."""
+    if not made:
+        # It may draw from `numpy.random`, which is lent a state of its own for the while.
         array, before = np.zeros(type.shape, type.dtype.numpy), np.random.get_state()
         np.random.seed(divmod(key, 2**32))
         try:
-            self._initialize(array)
+            init(array)
         finally:
             np.random.set_state(before)
-        return array
+        made.append(array)
+    return made[0].copy()
 
 
 class Constant(Initializer):
@@ -79,6 +86,35 @@ class One(Constant):
         super().__init__(1)
 
 
+class Identity(Initializer):
+    """Ones on the diagonal of a matrix of zeros."""
+
+    def _check(self, shape: Shape) -> None:
+        if len(shape) != 2:
+            raise ValueError(f"Identity needs two dimensions, not the shape {shape}")
+
+    def _initialize(self, arr: NDArray) -> None:
+        self._check(arr.shape)
+        arr[...] = np.eye(*arr.shape)
+
+
+class Dirac(Initializer):
+    """The weight (out, in, *kernel) of a convolution that passes on as many channels as each group can."""
+
+    def __init__(self, groups: int = 1) -> None:
+        self.groups = to_int(groups, "groups", minimum=1)
+
+    def _check(self, shape: Shape) -> None:
+        if len(shape) < 3 or shape[0] % self.groups:
+            raise ValueError(f"Dirac needs (out, in, *kernel) where {self.groups} divides out, not {shape}")
+
+    def _initialize(self, arr: NDArray) -> None:
+        self._check(arr.shape)
+        centre = [size // 2 for size in arr.shape[2:]]
+        arr[...] = 0
+        arr[:, :, *centre] = np.tile(np.eye(len(arr) // self.groups, arr.shape[1]), (self.groups, 1))
+
+
 class _Random(Initializer):
     def _draw(self, generator: np.random.Generator, shape: Shape, dtype: Any) -> NDArray:
         raise NotImplementedError
@@ -88,7 +124,9 @@ class _Random(Initializer):
         return np.asarray(self._draw(np.random.default_rng(key), type.shape, precision), type.dtype.numpy)
 
     def _initialize(self, arr: NDArray) -> None:
-        arr[...] = self._make(TensorType(dtypes.from_numpy(arr.dtype), arr.shape), host_key())
+        # While a subclass fills a tensor, `numpy.random` follows that tensor's key.
+        key = int(np.random.randint(2**63, dtype=np.int64))
+        arr[...] = self._make(TensorType(dtypes.from_numpy(arr.dtype), arr.shape), key)
 
 
 def _symmetric(generator: np.random.Generator, shape: Shape, dtype: Any, bound: float) -> NDArray:
@@ -118,15 +156,25 @@ class Normal(_Random):
 
 
 class TruncatedNormal(Normal):
-    """A normal distribution cut at two sigmas from its mean."""
+    """A normal distribution, cut at `a` and `b` sigmas from its mean."""
+
+    def __init__(self, sigma: float = 0.01, mean: float = 0.0, a: float = -2.0, b: float = 2.0) -> None:
+        super().__init__(sigma, mean)
+        self.a, self.b = to_float(a, "a"), to_float(b, "b")
+        if not math.erf(self.b / math.sqrt(2)) - math.erf(self.a / math.sqrt(2)) > 2 * _LEAST_SHARE:
+            raise ValueError(f"At least {_LEAST_SHARE:.1%} of the draws must lie between a={a} and b={b}.")
 
     def _draw(self, generator: np.random.Generator, shape: Shape, dtype: Any) -> NDArray:
-        values = generator.standard_normal(math.prod(shape), dtype)
-        pending = np.flatnonzero(np.abs(values) > 2)
-        while pending.size:
-            values[pending] = generator.standard_normal(pending.size, dtype)
-            pending = pending[np.abs(values[pending]) > 2]
-        return values.reshape(shape) * self.sigma + self.mean
+        return _truncated(generator, shape, dtype, self.a, self.b) * self.sigma + self.mean
+
+
+def _truncated(generator: np.random.Generator, shape: Shape, dtype: Any, low: float, high: float) -> NDArray:
+    values = generator.standard_normal(math.prod(shape), dtype)
+    pending = np.flatnonzero((values < low) | (values > high))
+    while pending.size:
+        values[pending] = again = generator.standard_normal(pending.size, dtype)
+        pending = pending[(again < low) | (again > high)]
+    return values.reshape(shape)
 
 
 class _OfMatrix(_Random):
@@ -152,7 +200,7 @@ class Orthogonal(_OfMatrix):
 class _FanScaled(_OfMatrix):
     """For a weight of shape (out, in, *kernel): zero mean, and a variance that follows from the fans."""
 
-    _uniform: bool
+    distribution: str
 
     def _variance(self, fan_in: int, fan_out: int) -> float:
         raise NotImplementedError
@@ -161,9 +209,29 @@ class _FanScaled(_OfMatrix):
         self._check(shape)
         fan_out, fan_in = (max(size * math.prod(shape[2:]), 1) for size in shape[:2])
         sigma = math.sqrt(self._variance(fan_in, fan_out))
-        if self._uniform:
+        if self.distribution == "uniform":
             return _symmetric(generator, shape, dtype, math.sqrt(3) * sigma)
+        if self.distribution == "truncated_normal":
+            return _truncated(generator, shape, dtype, -2, 2) * (sigma / _TRUNCATED_SIGMA)
         return generator.standard_normal(shape, dtype) * sigma
+
+
+class VarianceScaling(_FanScaled):
+    """Has the variance scale / fan, where `mode` is "fan_in", "fan_out" or "fan_avg".
+
+    `distribution` is "truncated_normal", "untruncated_normal" or "uniform".
+    """
+
+    def __init__(self, scale: float = 1.0, mode: str = "fan_in", distribution: str = "truncated_normal"):
+        self.scale = to_float(scale, "scale")
+        self.mode = to_choice(mode, "mode", "fan_in", "fan_out", "fan_avg")
+        choices = "truncated_normal", "untruncated_normal", "uniform"
+        self.distribution = to_choice(distribution, "distribution", *choices)
+        if not self.scale > 0:
+            raise ValueError(f"scale must be positive, not {scale}")
+
+    def _variance(self, fan_in: int, fan_out: int) -> float:
+        return self.scale / {"fan_in": fan_in, "fan_out": fan_out}.get(self.mode, (fan_in + fan_out) / 2)
 
 
 class _Xavier(_FanScaled):
@@ -191,42 +259,33 @@ class _He(_FanScaled):
 class XavierUniform(_Xavier):
     """Uniform, with the variance 2·gain² / (fan_in + fan_out)."""
 
-    _uniform = True
+    distribution = "uniform"
 
 
 class XavierNormal(_Xavier):
     """Normal, with the variance 2·gain² / (fan_in + fan_out)."""
 
-    _uniform = False
+    distribution = "untruncated_normal"
 
 
 class HeUniform(_He):
     """Uniform, with the variance gain² / fan. `nonlinearity` sets the gain, and `mode` the fan."""
 
-    _uniform = True
+    distribution = "uniform"
 
 
 class HeNormal(_He):
     """Normal, with the variance of `HeUniform`."""
 
-    _uniform = False
+    distribution = "untruncated_normal"
 
 
-_BY_NAME = {"zeros": Zero, "ones": One} | {
-    kind.__name__.lower(): kind
-    for kind in (
-        Zero,
-        One,
-        Uniform,
-        Normal,
-        TruncatedNormal,
-        Orthogonal,
-        XavierUniform,
-        XavierNormal,
-        HeUniform,
-        HeNormal,
-    )
-}
+_NAMED = (
+    Zero, One, Identity, Dirac, Uniform, Normal, TruncatedNormal, Orthogonal, VarianceScaling, XavierUniform,
+    XavierNormal, HeUniform, HeNormal,
+)  # fmt: skip
+_OURS = (Constant, *_NAMED)
+_BY_NAME = {"zeros": Zero, "ones": One} | {kind.__name__.lower(): kind for kind in _NAMED}
 
 
 @reported("initializer")
@@ -247,9 +306,11 @@ def initial_value(init: Any, shape: Any, dtype: Any) -> Value:
         return duplicate(value_of(init, type.dtype))
     init = _to_initializer(init)
     init._check(type.shape)
-    if init.__class__ not in (Constant, Zero, One):
+    is_ours = init.__class__ in _OURS
+    if is_ours and isinstance(init, _Random):
         return LazyArray(functools.partial(copy.copy(init)._make, type, host_key()), type)
-    assert isinstance(init, Constant)
+    if not is_ours or not isinstance(init, Constant):
+        return LazyArray(functools.partial(_fill_once, [], copy.copy(init), type, host_key()), type)
     if state.interpreter.symbolic:
         return fitted(init.value, type)
     element = contents(value_of(init.value, type.dtype))

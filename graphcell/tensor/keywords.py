@@ -10,13 +10,21 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_SYNONYMS = (("axis", "dim"), ("keep_dims", "keepdims", "keepdim"))
+_SYNONYMS = (
+    ("axis", "dim", "dims"),
+    ("keep_dims", "keepdims", "keepdim"),
+    ("axis1", "dim1"),
+    ("axis2", "dim2"),
+    ("xmin", "min"),
+    ("xmax", "max"),
+    ("ddof", "correction", "unbiased"),
+)
 
 
 def with_synonyms(function: Callable[P, R]) -> Callable[P, R]:
     """Lets a function that has one spelling of such a keyword take the others."""
-    names = inspect.unwrap(function).__code__
-    own = names.co_varnames[: names.co_argcount + names.co_kwonlyargcount]
+    code = inspect.unwrap(function).__code__
+    own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     meant = {other: name for words in _SYNONYMS for name in words if name in own for other in words}
     if not meant:
         return function

@@ -43,6 +43,7 @@ class Parameter(Tensor):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether `trainable_params` lists it."""
         return not self._stop_gradient
 
     @requires_grad.setter
@@ -51,9 +52,11 @@ class Parameter(Tensor):
 
     @property
     def data(self) -> Self:
+        """The Parameter itself."""
         return self
 
     def value(self) -> Tensor:
+        """The present contents, as a Tensor."""
         return Tensor(self)
 
     def asnumpy(self) -> NDArray:

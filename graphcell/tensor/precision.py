@@ -19,13 +19,12 @@ precision = _Precision()
 
 def in_precision(data: Any, dtype: DType, parameters_only: bool = False) -> Any:
     """`data` with its float tensors cast to `dtype`, inside tuples, lists and dicts too."""
-    from graphcell.tensor.parameter import Parameter  # these are built on this module
-    from graphcell.tensor.tensor import Tensor
+    from graphcell.tensor.parameter import Parameter  # it is built on this module
 
     def converted(item: Any) -> Any:
         if isinstance(item, Parameter if parameters_only else Box):
             stays = item._value.dtype.kind != "float" or item._value.dtype is dtype
-            return item if stays else Tensor._wrap(cast(item._value, dtype))
+            return item if stays else Box._tensor_class._wrap(cast(item._value, dtype))
         if type(item) is dict:
             return dict(zip(item, converted(list(item.values()))))
         if not isinstance(item, tuple | list):

@@ -17,10 +17,11 @@ from graphcell.tensor.tensor import Tensor
 class Primitive:
     """An operator: attributes go to the constructor, and inputs to the call.
 
-    What an instance does depends only on its `__dict__`. A subclass defines `_apply`, which takes the
-    user's inputs and returns an IR value, a tuple of them, or any other object.
+    To define your own, see `PrimitiveWithInfer` and `Custom`.
     """
 
+    # What an instance does depends only on its `__dict__`. Our subclasses define `_apply`, which takes
+    # the user's inputs and returns an IR value, a tuple of them, or any other object.
     name: str = "Primitive"
     in_strategy: Strategy | None = None
     out_strategy: Strategy | None = None
@@ -71,14 +72,17 @@ class Primitive:
         return self
 
     def add_prim_attr(self, name: str, value: Any) -> Self:
+        """Set an attribute. One that only MindSpore reads, such as `primitive_target`, has no effect."""
         setattr(self, name, value)
         return self
 
     def init_prim_io_names(self, inputs: list[str], outputs: list[str]) -> None:
+        """Record the names as `input_names` and `output_names`."""
         self.input_names, self.output_names = tuple(inputs), tuple(outputs)
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """The attributes, by name."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def __repr__(self) -> str:

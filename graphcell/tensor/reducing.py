@@ -12,15 +12,15 @@ from graphcell.ir.primitives.elementwise import cast, conjugate
 from graphcell.ir.primitives.sources import filled
 from graphcell.ir.primitives.views import Ints, reshaped, spread
 from graphcell.ir.values import Value
-from graphcell.tensor.arguments import to_axes, to_axis, to_flag, to_int
-from graphcell.tensor.arithmetic import formula, real
+from graphcell.tensor.arguments import kind_of, to_axes, to_axis, to_flag, to_int
+from graphcell.tensor.arithmetic import flat_root, formula, real
 
 Reduction = Callable[..., Value]
 
 
 def _reduction(function: Callable[..., Value]) -> Reduction:
     def reduce(x: Value, axis: Any, keep_dims: Any = False, *options: Any) -> Value:
-        axes = to_axes(axis, x.ndim)
+        axes = to_axes(axis, x.ndim or 1)[: x.ndim]  # a scalar counts as having one axis
         return _restored(function(x, axes, *options), x, axes, keep_dims)
 
     return reduce
@@ -48,8 +48,13 @@ def _mean(x: Value, axes: Ints) -> Value:
 @formula
 def _variance(x: Value, axes: Ints, ddof: Any) -> Value:
     centred = x - spread(_mean(x, axes), axes, x.shape)
-    freedom = max(_count(x, axes) - to_int(ddof, "ddof"), 0)
+    freedom = max(_count(x, axes) - to_int(int(ddof) if kind_of(ddof) == "bool" else ddof, "ddof"), 0)
     return ir.reduce_sum(centred * conjugate(centred), axes=axes) / freedom
+
+
+def _deviation(x: Value, axes: Ints, ddof: Any) -> Value:
+    """The root is taken before the result is rounded: a float16 cannot hold the variance of ±300."""
+    return real(formula(lambda wide: flat_root(real(_variance(wide, axes, ddof))))(x))
 
 
 def _truth(reduce: Callable[..., Value], of_nothing: bool) -> Reduction:
@@ -87,6 +92,7 @@ total = _reduction(lambda x, axes: ir.reduce_sum(_countable(x), axes=axes))
 product = _reduction(lambda x, axes: ir.reduce_prod(_countable(x), axes=axes))
 mean = _reduction(_mean)
 variance = _reduction(lambda x, axes, ddof: real(_variance(x, axes, ddof)))
+deviation = _reduction(_deviation)
 largest = _extreme(ir.reduce_max)
 smallest = _extreme(ir.reduce_min)
 all_ = _truth(ir.reduce_min, of_nothing=True)

@@ -10,7 +10,7 @@ from typing import Any
 from graphcell.ir.primitives import views
 from graphcell.ir.primitives.views import broadcast_to, reshaped, slice_axis
 from graphcell.ir.values import Value
-from graphcell.tensor.arguments import kind_of, to_axes, to_axis, to_ints
+from graphcell.tensor.arguments import kind_of, to_axes, to_axis, to_choice, to_ints
 from graphcell.tensor.operands import common_dtype, stretched, value_of
 
 
@@ -39,6 +39,17 @@ def swap_axes(x: Value, first: Any, second: Any) -> Value:
     return transpose(x, perm)
 
 
+def move_axes(x: Value, source: Any, destination: Any) -> Value:
+    """NumPy's moveaxis."""
+    moved, places = ([to_axis(a, x.ndim) for a in to_ints(axes, "an axis")] for axes in (source, destination))
+    if not len(moved) == len(places) == len(set(places)):
+        raise ValueError(f"needs one distinct destination for each axis, not {destination} for {source}")
+    perm = [axis for axis in range(x.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved)):
+        perm.insert(place, axis)
+    return transpose(x, perm)
+
+
 def expand_dims(x: Value, axis: Any) -> Value:
     axis = to_axis(axis, x.ndim + 1)
     return reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]))
@@ -59,6 +70,12 @@ def flatten(x: Value, start: Any = 0, end: Any = -1) -> Value:
     if start > end:
         raise ValueError(f"the first axis to merge, {start}, comes after the last, {end}")
     return reshaped(x, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+def flatten_in_order(x: Value, order: Any, start: Any, end: Any) -> Value:
+    """In the order "F", the axes are reversed first."""
+    is_reversed = to_choice(order, "order", "C", "F") == "F"
+    return flatten(transpose(x, range(x.ndim)[::-1]) if is_reversed else x, start, end)
 
 
 def expand(x: Value, shape: Any) -> Value:

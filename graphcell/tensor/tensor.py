@@ -1,53 +1,26 @@
-"""The Tensor class: Python's operators and MindSpore's methods, over the functions beside this module."""
+"""The Tensor class: its storage, copies and indexing. Its other methods are in `methods`."""
 
 from __future__ import annotations
 
 import copy as copying
-import functools
 import math
-import operator
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
-from graphcell.ir import dtypes
 from graphcell.ir.dtypes import DType
 from graphcell.ir.places import Place, resolved
 from graphcell.ir.primitive import state
-from graphcell.ir.primitives.elementwise import cast, conjugate
-from graphcell.ir.primitives.views import reshaped
+from graphcell.ir.primitives.elementwise import cast
 from graphcell.ir.types import Shape
 from graphcell.ir.values import Array, NDArray, NotConcreteError, Value
-from graphcell.tensor import arithmetic, devices, indexing, reducing, shaping
-from graphcell.tensor.arguments import kind_of, to_choice, to_dtype, to_flag
+from graphcell.tensor import devices, indexing
+from graphcell.tensor.arguments import kind_of, to_dtype, to_flag
 from graphcell.tensor.box import Box
 from graphcell.tensor.errors import reported
-from graphcell.tensor.keywords import with_synonyms
-from graphcell.tensor.methods import Casts, Shorthands, function_named
-from graphcell.tensor.operands import OPERANDS, duplicate, storable, stretched, value_of
-from graphcell.tensor.precision import in_precision, precision
-from graphcell.tensor.readable import Readable
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def operation(function: Callable[P, Value], name: str | None = None) -> Callable[P, Tensor]:
-    """Makes a function that returns a value public: it returns a Tensor, and its errors carry its name."""
-
-    @functools.wraps(function)
-    def wrapping(*args: P.args, **kwargs: P.kwargs) -> Tensor:
-        if precision.dtype is not None:
-            args, kwargs = in_precision((args, kwargs), precision.dtype, parameters_only=True)
-        return Tensor._wrap(function(*args, **kwargs))
-
-    return public(wrapping, name)
-
-
-def public(function: Callable[P, R], name: str | None = None) -> Callable[P, R]:
-    """For a function over Tensors: its errors carry its name, and it takes `dim` for `axis` and the like."""
-    return reported(name or function.__qualname__)(with_synonyms(function))
+from graphcell.tensor.methods import Arithmetic, Casts, InPlace, Readable, Reductions, Shapes, Shorthands
+from graphcell.tensor.operands import OPERANDS, duplicate, storable, value_of
 
 
 def as_tensor(data: Any) -> Tensor:
@@ -60,36 +33,7 @@ def is_traced(tensor: Tensor) -> bool:
     return not isinstance(tensor._value, Array)
 
 
-def _binary(name: str, function: arithmetic.Binary) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """A Python operator and its reflection."""
-    apply = operation(function, name)
-    return (
-        lambda self, other: apply(self, other) if isinstance(other, OPERANDS) else NotImplemented,
-        lambda self, other: apply(other, self) if isinstance(other, OPERANDS) else NotImplemented,
-    )
-
-
-def _extreme(name: str, reduce: reducing.Reduction) -> Callable[..., Any]:
-    def values(self: Tensor, axis: Any = None, keepdims: bool = False) -> Value:
-        return reduce(self._value, axis, keepdims)
-
-    only_values = operation(values, f"Tensor.{name}")
-
-    @functools.wraps(values, assigned=())
-    def method(self: Tensor, *args: Any, return_indices: bool = False, **kwargs: Any) -> Any:
-        """The values. With `return_indices`, or with PyTorch's keyword `dim`, (values, indices)."""
-        with_indices = return_indices or kwargs.get("dim") is not None
-        return (function_named(name) if with_indices else only_values)(self, *args, **kwargs)
-
-    return method
-
-
-def unpacked(arguments: tuple[Any, ...]) -> Any:
-    """Lets a method take `(2, 3)` as `2, 3` too."""
-    return arguments[0] if len(arguments) == 1 else arguments
-
-
-class Tensor(Readable, Shorthands, Casts):
+class Tensor(Arithmetic, Casts, InPlace, Readable, Reductions, Shapes, Shorthands):
     """A mutable array with a fixed dtype and shape.
 
     Give either `input_data`, which is copied, or `shape` and `dtype`. In the second case the contents
@@ -129,10 +73,12 @@ class Tensor(Readable, Shorthands, Casts):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._value.type.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._value.type.dtype
 
     @property
@@ -142,6 +88,7 @@ class Tensor(Readable, Shorthands, Casts):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._value.ndim
 
     @property
@@ -151,10 +98,12 @@ class Tensor(Readable, Shorthands, Casts):
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all elements."""
         return self._value.type.nbytes
 
     @property
@@ -170,7 +119,7 @@ class Tensor(Readable, Shorthands, Casts):
     @property
     def T(self) -> Tensor:
         """The axes in reverse order."""
-        return self.transpose()
+        return self.permute()
 
     @property
     def stop_gradient(self) -> bool:
@@ -188,6 +137,12 @@ class Tensor(Readable, Shorthands, Casts):
     def numel(self) -> int:
         """The same as `size`."""
         return self.size
+
+    ndimension, nelement = dim, numel
+
+    def is_contiguous(self) -> bool:
+        """True, as for every tensor."""
+        return True
 
     # ---------------------------------------------------------------- copies and conversions
 
@@ -217,6 +172,14 @@ class Tensor(Readable, Shorthands, Casts):
         """A tensor with the same contents in memory of its own. Gradients flow through it."""
         return Tensor(self)
 
+    def clone(self) -> Tensor:
+        """The same as `copy`."""
+        return Tensor(self)
+
+    def contiguous(self) -> Self:
+        """This tensor, since all are contiguous."""
+        return self
+
     def init_data(self) -> Self:
         """Make the contents now, if an initializer has yet to."""
         if isinstance(self._value, Array):
@@ -234,6 +197,15 @@ class Tensor(Readable, Shorthands, Casts):
         """The contents in another dtype. Without `copy`, the tensor itself if it has that dtype."""
         dtype = to_dtype(dtype)
         return self if dtype is self.dtype and not copy else Tensor._wrap(cast(self._value, dtype))
+
+    @reported("Tensor.type_as")
+    def type_as(self, other: Any) -> Tensor:
+        """This tensor with the other's dtype."""
+        return self.astype(value_of(other).dtype, copy=False)
+
+    def cpu(self) -> Tensor:
+        """`to("cpu")`"""
+        return self.to("cpu")
 
     @reported("Tensor.to")
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -275,10 +247,8 @@ class Tensor(Readable, Shorthands, Casts):
         index = indexing.parse(index)
         result = Tensor._wrap(indexing.read(self._value, index))
         if indexing.is_basic(index):
-            result._base = (
-                self,
-                tuple(Tensor(entry) if isinstance(entry, Box) else entry for entry in index),
-            )
+            frozen = tuple(Tensor(entry) if isinstance(entry, Box) else entry for entry in index)
+            result._base = self, frozen
         return result
 
     @reported("Item assignment")
@@ -298,179 +268,8 @@ class Tensor(Readable, Shorthands, Casts):
                 lambda old: indexing.written(old, part, change(indexing.read(old, part)))
             )
 
-    # ---------------------------------------------------------------- arithmetic
 
-    __add__, __radd__ = _binary("Add", arithmetic.add)
-    __sub__, __rsub__ = _binary("Sub", arithmetic.subtract)
-    __mul__, __rmul__ = _binary("Mul", arithmetic.multiply)
-    __truediv__, __rtruediv__ = _binary("RealDiv", arithmetic.true_divide)
-    __floordiv__, __rfloordiv__ = _binary("FloorDiv", arithmetic.floor_divide)
-    __mod__, __rmod__ = _binary("FloorMod", arithmetic.floor_mod)
-    __pow__, __rpow__ = _binary("Pow", arithmetic.power)
-    __matmul__, __rmatmul__ = _binary("MatMul", arithmetic.matmul)
-    __and__, __rand__ = _binary("BitwiseAnd", arithmetic.bitwise_and)
-    __or__, __ror__ = _binary("BitwiseOr", arithmetic.bitwise_or)
-    __xor__, __rxor__ = _binary("BitwiseXor", arithmetic.bitwise_xor)
-    __lshift__, __rlshift__ = _binary("LeftShift", arithmetic.shift_left)
-    __rshift__, __rrshift__ = _binary("RightShift", arithmetic.shift_right)
-    __eq__, __ne__ = _binary("Equal", arithmetic.equal)[0], _binary("NotEqual", arithmetic.not_equal)[0]
-    __lt__, __gt__ = _binary("Less", arithmetic.less)[0], _binary("Greater", arithmetic.greater)[0]
-    __le__ = _binary("LessEqual", arithmetic.less_equal)[0]
-    __ge__ = _binary("GreaterEqual", arithmetic.greater_equal)[0]
-    __hash__ = object.__hash__
-    __neg__ = operation(lambda x: -x._value, "Neg")
-    __pos__ = operation(value_of, "Pos")
-    __invert__ = operation(lambda x: operator.invert(x._value), "Invert")
-    __abs__ = abs = operation(arithmetic.absolute, "Abs")
-
-    add, sub, mul, pow, matmul = __add__, __sub__, __mul__, __pow__, __matmul__
-    sqrt, exp = operation(arithmetic.sqrt, "Sqrt"), operation(arithmetic.exp, "Exp")
-    log, tanh = operation(arithmetic.log, "Log"), operation(arithmetic.tanh, "Tanh")
-    sin, cos = operation(arithmetic.sin, "Sin"), operation(arithmetic.cos, "Cos")
-    floor, ceil = operation(arithmetic.floor, "Floor"), operation(arithmetic.ceil, "Ceil")
-    round, sigmoid = operation(arithmetic.round_, "Round"), operation(arithmetic.sigmoid, "Sigmoid")
-    real, imag = operation(arithmetic.real, "Real"), operation(arithmetic.imag, "Imag")
-    conj = operation(lambda x: conjugate(x._value), "Conj")
-    square = operation(lambda x: arithmetic.power(x, 2), "Square")
-
-    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
-        return other // self, other % self
-
-    @operation
-    def clip(self, xmin: Any = None, xmax: Any = None) -> Value:
-        """Brings the elements within the bounds, of which one may be left out."""
-        return arithmetic.clip(self, xmin, xmax)
-
-    @operation
-    def masked_fill(self, mask: Any, value: Any) -> Value:
-        """`value` where the mask is true, and this tensor elsewhere."""
-        return arithmetic.where(stretched(value_of(mask), self.shape), value_of(value, self.dtype), self)
-
-    # ---------------------------------------------------------------- shapes
-
-    @operation
-    def reshape(self, *shape: Any) -> Value:
-        """The same elements in another shape, in which one size may be -1."""
-        return shaping.reshape(self._value, unpacked(shape))
-
-    view = reshape
-
-    @operation
-    def transpose(self, *axes: Any) -> Value:
-        """Axis i of the result is axis axes[i]. With none given, their order is reversed."""
-        perm = unpacked(axes) if axes else None
-        return shaping.transpose(self._value, range(self.ndim)[::-1] if perm is None else perm)
-
-    permute = transpose
-
-    @operation
-    def swapaxes(self, axis1: Any, axis2: Any) -> Value:
-        """Exchanges two axes."""
-        return shaping.swap_axes(self._value, axis1, axis2)
-
-    @operation
-    def flatten(self, order: Any = "C", *, start_dim: Any = 0, end_dim: Any = -1) -> Value:
-        """Joins the axes from `start_dim` to `end_dim`: by default all."""
-        if kind_of(order) == "int":  # as in `flatten(1)`
-            order, start_dim = "C", order
-        if to_choice(order, "order", "C", "F") == "F":
-            if (start_dim, end_dim) != (0, -1):
-                raise ValueError("can only flatten all axes in the order 'F'")
-            return shaping.flatten(self.T._value)
-        return shaping.flatten(self._value, start_dim, end_dim)
-
-    ravel = flatten
-
-    @operation
-    def squeeze(self, axis: Any = None) -> Value:
-        """Drops the axes of size 1 that `axis` names, or all of them."""
-        return shaping.squeeze(self._value, axis)
-
-    @operation
-    def expand_dims(self, axis: Any) -> Value:
-        """A new axis of size 1."""
-        return shaping.expand_dims(self._value, axis)
-
-    unsqueeze = expand_dims
-
-    @operation
-    def expand_as(self, x: Tensor) -> Value:
-        """This tensor, repeated to fill the shape of x."""
-        return stretched(self._value, value_of(x).shape)
-
-    @operation
-    def broadcast_to(self, *shape: Any) -> Value:
-        """This tensor, repeated to fill `shape`, in which -1 keeps a size."""
-        return shaping.expand(self._value, unpacked(shape))
-
-    expand = broadcast_to
-
-    @operation
-    def tile(self, *multiples: Any) -> Value:
-        """NumPy's tile."""
-        return shaping.tile(self._value, unpacked(multiples))
-
-    # ---------------------------------------------------------------- reductions
-
-    @operation
-    def sum(self, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Value:
-        """The sum over `axis`, or over everything."""
-        return reducing.total(value_of(self, None if dtype is None else to_dtype(dtype)), axis, keepdims)
-
-    @operation
-    def cumsum(self, axis: Any = None, dtype: Any = None) -> Value:
-        """Running sums along `axis`, or of the flattened tensor."""
-        x = value_of(self, None if dtype is None else to_dtype(dtype))
-        return (
-            reducing.running_sum(reshaped(x, (self.size,)), 0)
-            if axis is None
-            else reducing.running_sum(x, axis)
-        )
-
-    @operation
-    def prod(self, axis: Any = (), keep_dims: bool = False) -> Value:
-        """The product over `axis`, or over everything."""
-        return reducing.product(self._value, axis, keep_dims)
-
-    @operation
-    def mean(self, axis: Any = (), keep_dims: bool = False) -> Value:
-        """The mean over `axis`, or over everything."""
-        return reducing.mean(self._value, axis, keep_dims)
-
-    @operation
-    def all(self, axis: Any = (), keep_dims: bool = False) -> Value:
-        """Whether every element is true, along `axis` or in all."""
-        return reducing.all_(self._value, axis, keep_dims)
-
-    @operation
-    def any(self, axis: Any = (), keep_dims: bool = False) -> Value:
-        """Whether any element is true, along `axis` or in all."""
-        return reducing.any_(self._value, axis, keep_dims)
-
-    max, min = _extreme("max", reducing.largest), _extreme("min", reducing.smallest)
-
-    @operation
-    def var(self, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Value:
-        """The variance, with the count less `ddof` as its divisor."""
-        return reducing.variance(self._value, axis, keepdims, ddof)
-
-    @operation
-    def std(self, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Value:
-        """The root of `var`."""
-        return arithmetic.sqrt(reducing.variance(self._value, axis, keepdims, ddof))
-
-    @operation
-    def argmax(self, axis: Any = None, keepdims: bool = False) -> Value:
-        """The int32 position of the first maximum along `axis`, or in the flattened tensor."""
-        return cast(reducing.argmax(self._value, axis, keepdims), dtypes.int32)
-
-    @operation
-    def argmin(self, axis: Any = None, keepdims: bool = False) -> Value:
-        """The int32 position of the first minimum along `axis`, or in the flattened tensor."""
-        return cast(reducing.argmin(self._value, axis, keepdims), dtypes.int32)
+Box._tensor_class = Tensor
 
 
 @reported("to_tensor")

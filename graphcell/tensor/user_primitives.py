@@ -26,17 +26,17 @@ from graphcell.tensor.tensor import Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def prim_attr_register(init: F) -> F:
+def prim_attr_register(fn: F) -> F:
     """Decorates a primitive's `__init__`: each argument becomes an attribute before the body runs."""
-    signature = inspect.signature(init)
+    signature = inspect.signature(fn)
 
-    @functools.wraps(init)
+    @functools.wraps(fn)
     def registering(self: Primitive, *args: Any, **kwargs: Any) -> None:
         bound = signature.bind(self, *args, **kwargs)
         bound.apply_defaults()
         for name, value in list(bound.arguments.items())[1:]:
             self.add_prim_attr(name, value)
-        init(self, *args, **kwargs)
+        fn(self, *args, **kwargs)
 
     return registering  # type: ignore[return-value]
 
@@ -108,12 +108,8 @@ class PrimitiveWithInfer(Primitive):
         if not recording.enabled:
             raise NotConcreteError(f"{self.name} has no kernel that can be compiled")
         is_tuple = isinstance(inferred["dtype"], tuple | list)
-        found = (
-            zip(inferred["shape"], inferred["dtype"], strict=True)
-            if is_tuple
-            else [(inferred["shape"], inferred["dtype"])]
-        )
-        types = tuple(self._result_type(shape, dtype) for shape, dtype in found)
+        shapes, kinds = (inferred[key] if is_tuple else [inferred[key]] for key in ("shape", "dtype"))
+        types = tuple(self._result_type(*pair) for pair in zip(shapes, kinds, strict=True))
         operands = [tensor._value for tensor in tensors_in(inputs)]
         kernel = functools.partial(self._run_on_arrays, inputs)
         results = opaque(*operands, results=types, split=self._split_axes(operands), kernel=kernel)
@@ -170,20 +166,21 @@ class PrimitiveWithInfer(Primitive):
                 raise ValueError(
                     f"The bprop of {self.name} must return {len(inputs)} gradients, not {len(found)}."
                 )
-            flat = [
-                gradient
-                for input, each in zip(inputs, found)
-                for gradient in (
-                    each if isinstance(input, tuple | list) and each else [each] * len(tensors_in(input))
-                )
-                if tensors_in(input)
-            ]
-            return [
-                full_like(x, 0) if g is None else fitted(g, x.type) for g, x in zip(flat, given, strict=True)
-            ]
+            flat = [gradient for pair in zip(inputs, found) for gradient in _for_each_tensor(*pair)]
+            pairs = zip(flat, given, strict=True)
+            return [full_like(x, 0) if g is None else fitted(g, x.type) for g, x in pairs]
 
         outputs = custom_vjp(*results, *operands, results=count, backward=backward)
         return tuple(outputs) if is_tuple else outputs[0]
+
+
+def _for_each_tensor(input: Any, gradient: Any) -> list[Any]:
+    """A gradient has the structure of its input. None stands for all of a sequence."""
+    if isinstance(input, tuple | list) and isinstance(gradient, tuple | list) and tensors_in(input):
+        if len(gradient) != len(input):
+            raise ValueError(f"a bprop gave {len(gradient)} gradients for a sequence of {len(input)}")
+        return [each for pair in zip(input, gradient) for each in _for_each_tensor(*pair)]
+    return [gradient] * len(tensors_in(input))
 
 
 def described(input: Any) -> dict[str, Any]:

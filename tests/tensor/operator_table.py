@@ -497,15 +497,20 @@ ACTIVATIONS = [
     (ops.HShrink(0.7), lambda x: np.where(abs(x) <= 0.7, 0, x)),
     (ops.SoftShrink(0.7), lambda x: x - np.clip(x, -0.7, 0.7)),
 ]
-family("hyperbolic", [np.array([0.0, 1e-4, -0.3, 0.9])], *HYPERBOLIC)
+family("hyperbolic", [np.array([0.0, 1e-4, -0.3, 0.9])], *HYPERBOLIC, (ops.Erfinv(), special.erfinv))
 family("activations", [floats(3, 5)], *ACTIVATIONS)
 family(
     "special values",
     [np.append(SPECIAL, [89.0, -1e30])],
     *HYPERBOLIC,
     *ACTIVATIONS,
+    (ops.Erfinv(), special.erfinv),
+    (ops.Eps(), lambda x: np.full_like(x, np.finfo(x.dtype).eps)),
     (ops.FloatStatus(), lambda x: np.ones(1, np.float32)),
-    (lambda x: ops.IsClose(0.1)(x, x * 1.05), lambda x: np.isclose(x, x * 1.05, 0.1, equal_nan=True)),
+    (
+        lambda x: ops.IsClose(0.1, equal_nan=True)(x, x * 1.05),
+        lambda x: np.isclose(x, x * 1.05, 0.1, equal_nan=True),
+    ),
     (lambda x: ops.MulNoNan()(x, 0), np.zeros_like),
     (lambda x: ops.DivNoNan()(x, 0), np.zeros_like),
     (lambda x: ops.Xdivy()(0, x), np.zeros_like),
@@ -526,6 +531,8 @@ family(
     (lambda x, y: ops.Lerp()(x, y, 0.3), lambda x, y: 0.7 * x + 0.3 * y),
     (lambda x, y: ops.MaskedFill()(x, y > 1, 9), lambda x, y: np.where(y > 1, 9, x)),
     (lambda x, y: ops.LogicalXor()(x > 0, ops.Invert()(y > 1)), lambda x, y: (x > 0) ^ ~(y > 1)),
+    (ops.SquareSumAll(), lambda x, y: ((x * x).sum(), (y * y).sum())),
+    (lambda x, y: ops.FillV2()((2,), y[0]), lambda x, y: np.full(2, y[0])),
     (lambda x, y: ops.SameTypeShape()(x, x * y), lambda x, y: x),
 )
 op("Range", [7, 0, -2], np.arange)
@@ -550,11 +557,20 @@ family(
     (lambda x: ops.LinSpace()(x[0, 0], x[0, 1], 4), lambda x: np.linspace(x[0, 0], x[0, 1], 4)),
     (ops.L2Loss(), lambda x: (x * x).sum() / 2),
 )
+
+
+def _by_phase(x, join=np.concatenate):
+    return join([x[..., i::2, j::2] for i in (0, 1) for j in (0, 1)])
+
+
 family(
     "channels",
     [floats(1, 4, 2, 4)],
     (ops.SpaceToDepth(2), lambda x: np.concatenate([x[..., i::2, j::2] for i in (0, 1) for j in (0, 1)], 1)),
     (lambda x: ops.DepthToSpace(2)(ops.SpaceToDepth(2)(x)), np.copy),
+    (ops.SpaceToBatchND(2, [(0, 0), (2, 0)]), lambda x: _by_phase(np.pad(x, [(0, 0)] * 3 + [(2, 0)]))),
+    (lambda x: ops.BatchToSpaceND(2, [(0, 0), (0, 1)])(_by_phase(x, ops.cat)), lambda x: x[..., :-1]),
+    (lambda x: ops.ResizeBilinearV2(True)(x, (1, 2)), lambda x: x[..., :1, ::3]),
     (ops.LRN(1), lambda x: x / np.sqrt(1 + ndimage.convolve1d(x * x, np.ones(3), 1, mode="constant"))),
 )
 fn(
@@ -567,6 +583,7 @@ family(
     "by row",
     [floats(4, 5), np.array([2, 0, 2, 1])],
     (ops.InTopK(2), lambda x, ids: (x > x[range(len(x)), ids, None]).sum(1) < 2),
+    (lambda x, ids: ops.RightShift()(ops.LeftShift()(ids, 3), ids), lambda x, ids: ids << 3 >> ids),
     (
         ops.ReverseSequence(1),
         lambda x, ids: np.stack([np.r_[row[:n][::-1], row[n:]] for row, n in zip(x, ids)]),
@@ -585,6 +602,10 @@ family(
     [floats(3, 2), ints(4, 1, low=0, high=3), floats(4, 2)],
     (ops.TensorScatterUpdate(), lambda x, i, u: ref.updated(x, i[:, 0], u)),
     (ops.TensorScatterAdd(), lambda x, i, u: ref.updated(x, i[:, 0], u, np.add)),
+    (
+        lambda x, i, u: ops.IndexAdd(1)(x.T, i[:, 0], u.T).T,
+        lambda x, i, u: ref.updated(x, i[:, 0], u, np.add),
+    ),
     (ops.TensorScatterSub(), lambda x, i, u: ref.updated(x, i[:, 0], u, np.subtract)),
     (lambda x, i, u: ops.ScatterNdAdd()(x * 2, i, u), lambda x, i, u: ref.updated(x * 2, i[:, 0], u, np.add)),
     (

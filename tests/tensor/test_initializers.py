@@ -20,6 +20,9 @@ def symmetric(bound):
         ("normal", stats.norm(0, 0.01)),
         (init.Normal(2, 5), stats.norm(5, 2)),
         (init.TruncatedNormal(3), stats.truncnorm(-2, 2, scale=3)),
+        (init.TruncatedNormal(3, 1, -1, 3), stats.truncnorm(-1, 3, 1, 3)),
+        (init.VarianceScaling(2, "fan_avg", "uniform"), symmetric((6 / 210) ** 0.5)),
+        ("variance_scaling", stats.truncnorm(-2, 2, scale=120**-0.5 / stats.truncnorm(-2, 2).std())),
         ("Uniform", symmetric(0.07)),
         (init.XavierUniform(2), symmetric(2 * (6 / 420) ** 0.5)),
         ("xavier_normal", stats.norm(0, (2 / 420) ** 0.5)),
@@ -75,6 +78,37 @@ def test_contents_depend_on_the_seed_and_not_on_the_order_of_use(made):
     assert first == contents(1, (1, 0)) != contents(2, (0, 1)) and first[0] != first[1]
 
 
+def test_a_subclass_of_one_of_ours_has_the_last_word():
+    class Rectified(init.Normal):
+        def _initialize(self, arr):
+            super()._initialize(arr)
+            arr[arr < 0] = 0
+
+    values = initializer(Rectified(), 50).asnumpy()
+    assert values.min() == 0 < values.max()
+
+
+def test_copies_are_equal_and_apart_though_an_initializer_never_repeats_itself():
+    generator = np.random.default_rng(0)
+
+    class OwnGenerator(init.Initializer):
+        def _initialize(self, arr):
+            generator.random(dtype=arr.dtype, out=arr)
+
+    weight = gc.Parameter(initializer(OwnGenerator(), 5))
+    first, second = weight.clone(), weight.clone()
+    assert first.tolist() == weight.tolist()
+    gc.ms_function(lambda: gc.ops.assign(first, 0))()
+    assert second.tolist() == weight.tolist() != first.tolist()
+
+
+def test_identity_and_dirac_pass_their_input_on():
+    images = gc.ops.randn(1, 4, 3, 3)
+    weight = initializer(init.Dirac(groups=2), (4, 2, 3, 3))
+    assert gc.ops.conv2d(images, weight, pad_mode="same", groups=2).tolist() == images.tolist()
+    assert initializer("identity", (2, 3)).tolist() == np.eye(2, 3).tolist()
+
+
 def test_an_initializer_in_compiled_code_draws_on_every_call():
     def draws(function):
         gc.set_seed(3)
@@ -94,6 +128,8 @@ def test_an_initializer_in_compiled_code_draws_on_every_call():
         (("normal",), ValueError, "needs a shape"),
         (("normal", (2, -1)), ValueError, "at least 0"),
         (("he_normal", 5), ValueError, "two dimensions"),
+        (("identity", 5), ValueError, "two dimensions"),
+        (("dirac", (2, 2)), ValueError, "kernel"),
         ((Tensor([1.0]), 2), ValueError, "has the shape"),
     ],
 )

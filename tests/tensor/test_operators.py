@@ -89,7 +89,7 @@ def test_every_operator_is_in_the_table_or_has_a_test_of_its_own(monkeypatch):
     for row in ROWS:
         row.function()(*map(Tensor, row.arrays()))
     monkeypatch.undo()
-    families = operators.ascend, operators.collectives, operators.random
+    families = operators.ascend, operators.boxes, operators.collectives, operators.random
     elsewhere = {name for family in families for name in family.__all__}
     elsewhere |= {"DType", "InvertPermutation", "IsSubClass", "Partial", "Print", "Rank", "Shape", "Size"}
     elsewhere |= {"MaskedSelect", "NonZero", "Unique"}

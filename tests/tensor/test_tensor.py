@@ -147,6 +147,7 @@ def test_a_class_that_is_ruled_out_adds_no_loss(run):
 def test_erfc_is_accurate_in_its_tail(run):
     special = pytest.importorskip("scipy.special")
     x = np.linspace(2, 20, 37)
+    assert gc.grad(ops.erfc)(Tensor(np.inf)).item() == 0
     np.testing.assert_allclose(run(lambda x: ops.erfc(x), Tensor(x)).asnumpy(), special.erfc(x), rtol=1e-10)
 
 

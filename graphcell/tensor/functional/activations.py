@@ -12,12 +12,13 @@ from graphcell.tensor import operators as P
 from graphcell.tensor.arguments import to_choice, to_float
 from graphcell.tensor.functional.elementwise import cast, where
 from graphcell.tensor.operands import value_of
-from graphcell.tensor.tensor import Tensor, as_tensor, operation, public
+from graphcell.tensor.public import operation, public
+from graphcell.tensor.tensor import Tensor, as_tensor
 
 __all__ = [
     "celu", "elu", "fast_gelu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
     "leaky_relu", "log_softmax", "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu",
-    "softmax", "softplus", "softshrink", "softsign", "tanh",
+    "softmax", "softmin", "softplus", "softshrink", "softsign", "tanh", "tanhshrink", "threshold",
 ]  # fmt: skip
 
 relu, relu6, sigmoid, tanh, prelu = P.ReLU(), P.ReLU6(), P.Sigmoid(), P.Tanh(), P.PReLU()
@@ -29,6 +30,12 @@ hardsigmoid, hardswish = P.HSigmoid(), P.HSwish()
 def softmax(input: Any, axis: Any = -1, *, dtype: Any = None) -> Tensor:
     """eˣ divided by its sum along `axis`."""
     return P.Softmax(axis)(input if dtype is None else cast(input, dtype))
+
+
+@public
+def softmin(x: Any, axis: Any = -1, *, dtype: Any = None) -> Tensor:
+    """The softmax of −x."""
+    return softmax(-as_tensor(x), axis, dtype=dtype)
 
 
 @public
@@ -97,6 +104,19 @@ def hardshrink(input: Any, lambd: float = 0.5) -> Tensor:
 def softshrink(input: Any, lambd: float = 0.5) -> Tensor:
     """Moves x towards 0 by at most `lambd`."""
     return P.SoftShrink(lambd)(input)
+
+
+@public
+def tanhshrink(input: Any) -> Tensor:
+    """x − tanh(x)"""
+    return as_tensor(input) - tanh(input)
+
+
+@public
+def threshold(input: Any, thr: float, value: float) -> Tensor:
+    """`value` where x is at most `thr`, and x elsewhere."""
+    x = as_tensor(input)
+    return x.masked_fill(x <= thr, value)
 
 
 @public

@@ -8,7 +8,8 @@ from typing import Any
 from graphcell.tensor import operators as P
 from graphcell.tensor.arguments import to_int, to_ints
 from graphcell.tensor.operators.images import to_pair
-from graphcell.tensor.tensor import Tensor, as_tensor, public
+from graphcell.tensor.public import public
+from graphcell.tensor.tensor import Tensor, as_tensor
 
 __all__ = ["conv1d", "conv2d", "conv_transpose2d"]
 
@@ -64,14 +65,11 @@ def conv1d(
     groups: int = 1,
 ) -> Tensor:
     """`conv2d` for sequences (N, C, L) and a weight (out, C / groups, k)."""
-    x, weight = (
-        _with_rank(input, 3, "an input").expand_dims(2),
-        _with_rank(weight, 3, "a weight").expand_dims(2),
-    )
+    x = _with_rank(input, 3, "an input").expand_dims(2)
+    weight = _with_rank(weight, 3, "a weight").expand_dims(2)
     stride, dilation = (1, _one(stride, "stride")), (1, _one(dilation, "dilation"))
-    return conv2d(
-        x, weight, bias, stride, pad_mode, (0, _one(padding, "padding", 0)), dilation, groups
-    ).squeeze(2)
+    padding = (0, _one(padding, "padding", minimum=0))
+    return conv2d(x, weight, bias, stride, pad_mode, padding, dilation, groups).squeeze(2)
 
 
 def transposed_shape(shape: Sequence[int], operator: P.Conv2DTranspose, channels: int, extra: Any) -> Any:

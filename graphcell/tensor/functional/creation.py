@@ -7,14 +7,16 @@ from typing import Any
 from graphcell.ir import dtypes
 from graphcell.ir.values import Value
 from graphcell.tensor import operators as P
-from graphcell.tensor.arguments import to_dtype
+from graphcell.tensor.arguments import to_dtype, to_int
 from graphcell.tensor.operands import common_dtype, value_of
 from graphcell.tensor.operators.sources import counting
-from graphcell.tensor.tensor import Tensor, as_tensor, operation, public
+from graphcell.tensor.positions import integers
+from graphcell.tensor.public import operation, public
+from graphcell.tensor.tensor import Tensor, as_tensor
 
 __all__ = [
     "arange", "eye", "fill", "full", "full_like", "linspace", "meshgrid", "one_hot", "ones", "ones_like",
-    "scalar_to_array", "scalar_to_tensor", "tuple_to_array", "zeros", "zeros_like",
+    "scalar_to_array", "scalar_to_tensor", "sequence_mask", "tuple_to_array", "zeros", "zeros_like",
 ]  # fmt: skip
 
 fill, scalar_to_array, tuple_to_array = P.Fill(), P.ScalarToArray(), P.TupleToArray()
@@ -28,9 +30,9 @@ def zeros(size: Any, dtype: Any = None) -> Tensor:
 
 
 @public
-def ones(size: Any, dtype: Any = None) -> Tensor:
+def ones(shape: Any, dtype: Any = None) -> Tensor:
     """Ones, float32 by default."""
-    return P.Ones()(size, dtype or dtypes.float32)
+    return P.Ones()(shape, dtype or dtypes.float32)
 
 
 @public
@@ -81,6 +83,14 @@ def linspace(start: Any, end: Any, steps: int) -> Tensor:
 def one_hot(indices: Any, depth: int, on_value: Any = 1, off_value: Any = 0, axis: int = -1) -> Tensor:
     """A new axis of length `depth` with `on_value` at each index, and `off_value` elsewhere."""
     return P.OneHot(axis)(indices, depth, on_value, off_value)
+
+
+@public
+def sequence_mask(lengths: Any, maxlen: int | None = None) -> Tensor:
+    """A new last axis, on which the first `lengths` elements are true. Without `maxlen`, by fallback."""
+    lengths = Tensor._wrap(integers(lengths))
+    count = int(lengths.max()) if maxlen is None else to_int(maxlen, "maxlen", minimum=0)
+    return arange(count) < lengths.expand_dims(-1)
 
 
 @public

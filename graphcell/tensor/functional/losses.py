@@ -9,9 +9,11 @@ from graphcell.tensor import operators as P
 from graphcell.tensor.arguments import to_choice, to_float, to_fraction, to_int
 from graphcell.tensor.functional.activations import log_softmax, relu
 from graphcell.tensor.functional.elementwise import where
-from graphcell.tensor.functional.reductions import cosine_similarity
+from graphcell.tensor.functional.norms import cosine_similarity
 from graphcell.tensor.operators.losses import ScoreOfLabel
-from graphcell.tensor.tensor import Tensor, as_tensor, public
+from graphcell.tensor.promotion import inexact
+from graphcell.tensor.public import public
+from graphcell.tensor.tensor import Tensor, as_tensor
 
 __all__ = [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "cosine_embedding_loss", "cross_entropy",
@@ -40,7 +42,7 @@ def l1_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
 @public
 def smooth_l1_loss(input: Any, target: Any, beta: float = 1.0, reduction: str = "none") -> Tensor:
     """d² / (2·beta) for a distance d below `beta`, else d − beta / 2."""
-    return _reduced(P.SmoothL1Loss(beta)(input, target), reduction)
+    return P.SmoothL1Loss(beta, reduction)(input, target)
 
 
 @public
@@ -123,7 +125,7 @@ def cross_entropy(
     logits = as_tensor(input)
     log_p = log_softmax(logits.astype(dtypes.accumulator(logits.dtype), copy=False), int(logits.ndim > 1))
     loss = _of_log_probabilities(log_p, as_tensor(target), weight, ignore_index, reduction, label_smoothing)
-    return loss.astype(logits.dtype, copy=False)
+    return loss.astype(inexact(logits.dtype), copy=False)
 
 
 @public
@@ -139,7 +141,10 @@ def nll_loss(
     labels = as_tensor(target)
     if not labels.dtype.is_integer:
         raise TypeError(f"needs class ids, not {labels.dtype.name}")
-    return _of_log_probabilities(as_tensor(inputs), labels, weight, ignore_index, reduction, label_smoothing)
+    log_p = as_tensor(inputs)
+    wide = log_p.astype(dtypes.accumulator(log_p.dtype), copy=False)
+    loss = _of_log_probabilities(wide, labels, weight, ignore_index, reduction, label_smoothing)
+    return loss.astype(inexact(log_p.dtype), copy=False)
 
 
 def _of_log_probabilities(

@@ -13,11 +13,12 @@ from graphcell.tensor.functional.creation import ones, zeros, zeros_like
 from graphcell.tensor.functional.elementwise import rsqrt, where
 from graphcell.tensor.functional.sampling import operator_seed
 from graphcell.tensor.functional.shapes import tril
-from graphcell.tensor.tensor import Tensor, as_tensor, public
+from graphcell.tensor.public import public
+from graphcell.tensor.tensor import Tensor, as_tensor
 
 __all__ = [
-    "batch_norm", "bias_add", "dropout", "dropout1d", "dropout2d", "group_norm", "layer_norm", "rms_norm",
-    "scaled_dot_product_attention",
+    "batch_norm", "bias_add", "dropout", "dropout1d", "dropout2d", "dropout3d", "group_norm", "layer_norm",
+    "rms_norm", "scaled_dot_product_attention",
 ]  # fmt: skip
 
 bias_add = P.BiasAdd()
@@ -42,7 +43,7 @@ def dropout2d(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
     return _dropped(P.Dropout2D, input, p, training, None)
 
 
-dropout1d = dropout2d
+dropout1d = dropout3d = dropout2d
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -129,11 +130,10 @@ def attention_weights(query: Tensor, key: Tensor, scale: float, masks: list[Tens
         if mask.dtype is not dtypes.bool_ and mask.dtype.kind != "float":
             raise TypeError(f"a mask must be bool or float, not {mask.dtype.name}")
         mask = mask.broadcast_to(scores.shape)
-        scores = (
-            where(mask, scores, -math.inf)
-            if mask.dtype is dtypes.bool_
-            else scores + mask.astype(scores.dtype)
-        )
+        if mask.dtype is dtypes.bool_:
+            scores = where(mask, scores, -math.inf)
+        else:
+            scores = scores + mask.astype(scores.dtype)
     weights = P.Softmax(-1)(scores)
     return dropout(weights, p) if p else weights
 
@@ -157,5 +157,5 @@ def scaled_dot_product_attention(
         raise ValueError("needs a query and a key of shape (..., length, features)")
     masks = [] if attn_mask is None else [as_tensor(attn_mask)]
     masks += [tril(ones((query.shape[-2], key.shape[-2]), dtypes.bool_))] if is_causal else []
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
     return P.BatchMatMul()(attention_weights(query, key, scale, masks, dropout_p), value)

@@ -1,24 +1,26 @@
-"""Reductions, statistics and norms."""
+"""Reductions, and their running forms."""
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from graphcell.ir import dtypes
 from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic, reducing
 from graphcell.tensor import operators as P
-from graphcell.tensor.arguments import to_axes, to_axis
-from graphcell.tensor.functional.elementwise import cast, isfinite, maximum, stop_gradient, where
+from graphcell.tensor.arguments import to_int
+from graphcell.tensor.functional.creation import arange
+from graphcell.tensor.functional.elementwise import cast, greater, isfinite, isnan, less, stop_gradient, where
 from graphcell.tensor.operands import value_of
-from graphcell.tensor.tensor import Tensor, as_tensor, operation, public
+from graphcell.tensor.public import operation, public
+from graphcell.tensor.tensor import Tensor, as_tensor
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "clip_by_global_norm", "cosine_similarity",
-    "count_nonzero", "cumprod", "cumsum", "logsumexp", "max", "mean", "min", "norm", "normalize", "prod",
-    "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "std", "sum", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cummax", "cummin", "cumprod",
+    "cumsum", "diff", "logsumexp", "max", "mean", "min", "prod", "reduce_max", "reduce_mean", "reduce_min",
+    "reduce_prod", "reduce_sum", "sum",
 ]  # fmt: skip
 
 reduce_sum, reduce_mean, reduce_prod = P.ReduceSum(), P.ReduceMean(), P.ReduceProd()
@@ -31,8 +33,11 @@ def _in(dtype: Any, x: Any) -> Any:
 
 @public
 def sum(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    """The sum over `dim`, or over everything."""
-    return P.ReduceSum(keepdim)(_in(dtype, input), dim)
+    """The sum over `dim`, or over everything. That of 8-bit or 16-bit integers is int64."""
+    x = as_tensor(input)
+    if dtype is None and x.dtype.is_integer and x.itemsize < 4:
+        dtype = dtypes.int64
+    return P.ReduceSum(keepdim)(_in(dtype, x), dim)
 
 
 @public
@@ -42,9 +47,9 @@ def mean(x: Any, axis: Any = None, keep_dims: bool = False) -> Tensor:
 
 
 @public
-def prod(input: Any, axis: Any = None, keep_dims: bool = False) -> Tensor:
+def prod(input: Any, axis: Any = None, keep_dims: bool = False, dtype: Any = None) -> Tensor:
     """The product over `axis`, or over everything."""
-    return P.ReduceProd(keep_dims)(input, axis)
+    return P.ReduceProd(keep_dims)(_in(dtype, input), axis)
 
 
 @public
@@ -89,6 +94,40 @@ def cumprod(input: Any, axis: int, dtype: Any = None) -> Tensor:
     return P.CumProd()(_in(dtype, input), axis)
 
 
+def _running_extreme(x: Tensor, axis: int, beats: Callable[[Any, Any], Tensor]) -> tuple[Tensor, Tensor]:
+    """Each pass doubles how far back an element has looked."""
+    values = x.swapaxes(axis, 0)
+    found = arange(len(values)).reshape((len(values),) + (1,) * (x.ndim - 1)).expand_as(values)
+    for doublings in range(builtins.max(len(values) - 1, 0).bit_length()):
+        step = 2**doublings
+        earlier, found_earlier = (P.Concat(0)([part[:step], part[:-step]]) for part in (values, found))
+        wins = beats(earlier, values) | (isnan(earlier) & ~isnan(values))
+        values, found = where(wins, earlier, values), where(wins, found_earlier, found)
+    return values.swapaxes(axis, 0), found.swapaxes(axis, 0)
+
+
+@public
+def cummax(input: Any, axis: int) -> tuple[Tensor, Tensor]:
+    """The running maxima along `axis`, and the int64 index of the last element that equals each."""
+    return _running_extreme(as_tensor(input), axis, greater)
+
+
+@public
+def cummin(input: Any, axis: int) -> tuple[Tensor, Tensor]:
+    """`cummax` for minima."""
+    return _running_extreme(as_tensor(input), axis, less)
+
+
+@public
+def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    """NumPy's diff."""
+    parts = [as_tensor(part).swapaxes(axis, 0) for part in (prepend, x, append) if part is not None]
+    rows = P.Concat(0)(parts)
+    for _ in range(to_int(n, "n", minimum=0)):
+        rows = rows[1:] != rows[:-1] if rows.dtype is dtypes.bool_ else rows[1:] - rows[:-1]
+    return rows.swapaxes(axis, 0)
+
+
 def _with_indices(operator: type[Any], x: Tensor, axis: int | None, keepdims: bool) -> tuple[Tensor, Tensor]:
     indices, values = operator(axis or 0, keepdims)(x.flatten() if axis is None else x)
     shape = (1,) * x.ndim if axis is None and keepdims else values.shape
@@ -120,18 +159,6 @@ def argmin(input: Any, axis: int | None = None, keepdims: bool = False) -> Value
 
 
 @public
-def var(input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    """The variance, with the count less `ddof` as its divisor."""
-    return as_tensor(input).var(axis, int(ddof) if isinstance(ddof, bool) else ddof, keepdims)
-
-
-@public
-def std(input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    """The root of `var`."""
-    return var(input, axis, ddof, keepdims).sqrt()
-
-
-@public
 def logsumexp(input: Any, axis: Any, keep_dims: bool = False) -> Tensor:
     """log(Σeˣ), without overflow."""
     (x,) = arithmetic.as_floats(input)
@@ -140,48 +167,3 @@ def logsumexp(input: Any, axis: Any, keep_dims: bool = False) -> Tensor:
     top = where(isfinite(top), top, 0)
     total = sum((wide - top).exp(), axis, keep_dims).log()
     return cast(total + top.reshape(total.shape), x.dtype)
-
-
-@public
-def norm(A: Any, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    """NumPy's `linalg.norm`, but for the orders of a matrix that need its singular values."""
-    x = as_tensor(_in(dtype, A))
-    axes = to_axes(dim, x.ndim)
-    if ord is None or (ord == "fro" and len(axes) == 2):
-        return P.LpNorm(dim, 2, keepdim)(x)
-    if len(axes) == 1:
-        return P.LpNorm(dim, ord, keepdim)(x)
-    if len(axes) != 2 or ord not in (1, -1, float("inf"), -float("inf")):
-        raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes")
-    rows, columns = axes if dim is None else [to_axis(axis, x.ndim) for axis in dim]
-    sums = P.LpNorm(rows if abs(ord) == 1 else columns, 1, True)(x)
-    return (amax if ord > 0 else amin)(sums, axes, keepdim)
-
-
-@public
-def normalize(input: Any, p: float = 2.0, axis: Any = 1, eps: float = 1e-12) -> Tensor:
-    """Divides the input by its p-norm along `axis`, or by `eps` if that is larger."""
-    return input / maximum(P.LpNorm(axis, p, True)(input), eps)
-
-
-@public
-def cosine_similarity(x1: Any, x2: Any, axis: int = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between vectors along `axis`."""
-    x, y = map(Tensor._wrap, arithmetic.as_floats(x1, x2))
-    return sum(normalize(x, 2, axis, eps) * normalize(y, 2, axis, eps), axis)
-
-
-@public
-def clip_by_global_norm(
-    x: Sequence[Tensor], clip_norm: Any = 1.0, use_norm: None = None
-) -> tuple[Tensor, ...]:
-    """Scales all the tensors by one factor, so that their joint L2 norm is at most `clip_norm`."""
-    if isinstance(clip_norm, int | float) and not clip_norm > 0:
-        raise ValueError(f"clip_norm must be positive, not {clip_norm}")
-    if use_norm is not None:
-        raise ValueError("use_norm must be None: the norm is always computed")
-    if not isinstance(x, tuple | list):
-        raise TypeError("needs a tuple or list of tensors")
-    squares = [cast(tensor, dtypes.accumulator(tensor.dtype)).square().sum() for tensor in x]
-    factor = clip_norm / maximum(P.Sqrt()(builtins.sum(squares)), clip_norm)
-    return tuple(cast(tensor * factor, tensor.dtype) for tensor in x)

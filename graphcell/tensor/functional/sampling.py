@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from graphcell.ir import dtypes
 from graphcell.tensor import operators as P
-from graphcell.tensor.arguments import to_dtype, to_int
+from graphcell.tensor.arguments import to_dtype, to_flag, to_int
 from graphcell.tensor.functional.elementwise import sub
-from graphcell.tensor.tensor import Tensor, as_tensor, public, unpacked
+from graphcell.tensor.public import public, unpacked
+from graphcell.tensor.tensor import Tensor, as_tensor
 
 __all__ = [
-    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
-    "standard_normal", "uniform",
+    "bernoulli", "gumbel_softmax", "multinomial", "normal", "rand", "rand_like", "randint", "randn",
+    "randn_like", "randperm", "shuffle", "standard_normal", "uniform",
 ]  # fmt: skip
 
 
@@ -77,6 +80,10 @@ def randn_like(input: Any, seed: int | None = None, *, dtype: Any = None) -> Ten
 @public
 def randint(low: Any, high: Any, size: Any, seed: int | None = None, *, dtype: Any = None) -> Tensor:
     """Integers from `low` up to, but without, `high`: int64 by default."""
+    if dtype is not None and to_dtype(dtype).is_integer and type(low) is type(high) is int:
+        limits = np.iinfo(to_dtype(dtype).numpy)
+        if low < limits.min or high - 1 > limits.max:
+            raise OverflowError(f"{limits.dtype} cannot hold the numbers from {low} to {high - 1}")
     draws = P.UniformInt(operator_seed(seed))(size, as_tensor(low), as_tensor(high))
     return draws.astype(dtype or dtypes.int64, copy=False)
 
@@ -85,6 +92,30 @@ def randint(low: Any, high: Any, size: Any, seed: int | None = None, *, dtype: A
 def randperm(n: int, seed: int | None = None, *, dtype: Any = dtypes.int64) -> Tensor:
     """The numbers below n in a random order."""
     return P.Sort()(randint(0, 2**62, (n,), seed))[1].astype(dtype)
+
+
+@public
+def shuffle(x: Any, seed: int | None = None) -> Tensor:
+    """The slices along axis 0, in a random order."""
+    x = as_tensor(x)
+    return P.Gather()(x, randperm(len(x), seed), 0)
+
+
+@public
+def gumbel_softmax(logits: Any, tau: Any = 1, hard: bool = False, dim: int = -1) -> Tensor:
+    """A draw from the softmax, smoothed by the temperature `tau`.
+
+    A `hard` one is one-hot, and has the gradient of the smooth one.
+    """
+    x = as_tensor(logits)
+    if isinstance(tau, int | float) and not tau > 0:
+        raise ValueError(f"tau must be positive, not {tau}")
+    noise = -(-rand(x.shape).clip(2.0**-25).log()).log()
+    soft = _floats(P.Softmax(dim)((x + noise) / tau), x.dtype)
+    if not to_flag(hard, "hard"):
+        return soft
+    chosen = P.OneHot(dim)(soft.argmax(dim), x.shape[dim], 1, 0)
+    return chosen + (soft - soft.detach())
 
 
 @public

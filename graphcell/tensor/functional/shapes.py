@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import numpy as np
 
-from graphcell.integers import ceil_div
 from graphcell.ir.primitives.composites import pad_last
 from graphcell.ir.values import Value
 from graphcell.tensor import indexing, shaping
 from graphcell.tensor import operators as P
-from graphcell.tensor.arguments import to_axis, to_choice, to_float, to_int, to_ints
+from graphcell.tensor.arguments import kind_of, to_axes, to_axis, to_choice, to_float, to_int, to_ints
 from graphcell.tensor.operands import value_of
 from graphcell.tensor.operators.matrices import diagonal_of
 from graphcell.tensor.operators.rearranging import padded_from_itself
-from graphcell.tensor.tensor import Tensor, as_tensor, operation, public
+from graphcell.tensor.public import operation, public
+from graphcell.tensor.tensor import Tensor, as_tensor
 
 __all__ = [
-    "broadcast_to", "cat", "chunk", "concat", "diag", "diagonal", "dtype", "dyn_shape", "expand_dims",
-    "flatten", "flip", "issubclass_", "moveaxis", "movedim", "narrow", "numel", "pad", "permute", "rank",
-    "repeat_elements", "repeat_interleave", "reshape", "reverse", "roll", "same_type_shape", "shape",
-    "size", "slice", "split", "squeeze", "stack", "strided_slice", "swapaxes", "tensor_slice", "tile",
-    "transpose", "tril", "triu", "unbind", "unflatten", "unsqueeze", "unstack",
+    "broadcast_to", "diag", "diag_embed", "diagonal", "dtype", "dyn_shape", "expand_dims", "flatten", "flip",
+    "fliplr", "flipud", "is_floating_point", "is_tensor", "issubclass_", "moveaxis", "movedim", "narrow",
+    "numel", "pad", "permute", "rank", "ravel", "repeat_elements", "repeat_interleave", "reshape", "reverse",
+    "roll", "rot90", "same_type_shape", "shape", "shape_mul", "size", "slice", "squeeze", "strided_slice",
+    "swapaxes", "swapdims", "t", "tensor_slice", "tile", "transpose", "tril", "triu", "unflatten",
+    "unsqueeze",
 ]  # fmt: skip
 
 shape, rank, dtype, dyn_shape = P.Shape(), P.Rank(), P.DType(), P.TensorShape()
@@ -32,55 +33,27 @@ size = numel = P.Size()
 transpose = permute = P.Transpose()
 reshape, expand_dims, tile = P.Reshape(), P.ExpandDims(), P.Tile()
 slice = tensor_slice = P.Slice()
-strided_slice, diag = P.StridedSlice(), P.Diag()
+diag = P.Diag()
 issubclass_, same_type_shape = P.IsSubClass(), P.SameTypeShape()
 
 _NUMPY_PAD_MODES = {"reflect": "reflect", "symmetric": "symmetric", "replicate": "edge", "circular": "wrap"}
 
 
-@public
-def cat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
-    """Joins tensors along `axis`."""
-    return P.Concat(axis)(tensors)
-
-
-concat = cat
+def is_tensor(obj: Any) -> bool:
+    """Whether it is a Tensor or a Parameter."""
+    return isinstance(obj, Tensor)
 
 
 @public
-def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
-    """Joins tensors along a new `axis`."""
-    return P.Stack(axis)(tensors)
+def is_floating_point(input: Any) -> bool:
+    """Whether the dtype is one of real floats."""
+    return value_of(input).dtype.kind == "float"
 
 
 @public
-def unstack(input_x: Any, axis: int = 0) -> tuple[Tensor, ...]:
-    """The slices along `axis`, without that axis."""
-    return P.Unstack(axis)(input_x)
-
-
-unbind = unstack
-
-
-@public
-def split(tensor: Any, split_size_or_sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
-    """Parts of the sizes listed, or of one size; the last part may then be smaller."""
-    x = value_of(tensor)
-    axis = to_axis(axis, x.ndim)
-    if isinstance(split_size_or_sections, tuple | list):
-        sizes = to_ints(split_size_or_sections, "each size", minimum=0)
-    else:
-        chunk, whole = to_int(split_size_or_sections, "the size", minimum=1), x.shape[axis]
-        sizes = tuple(min(chunk, whole - start) for start in range(0, whole or 1, chunk))
-    return tuple(map(Tensor._wrap, shaping.split(x, axis, sizes)))
-
-
-@public
-def chunk(input: Any, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
-    """At most `chunks` parts of one size; the last may be smaller."""
-    x = as_tensor(input)
-    whole = x.shape[to_axis(axis, x.ndim)]
-    return split(x, max(ceil_div(whole, to_int(chunks, "chunks", minimum=1)), 1), axis)
+def shape_mul(shape: Any) -> int:
+    """The number of elements in a shape."""
+    return math.prod(to_ints(shape, "each size in a shape"))
 
 
 @public
@@ -96,11 +69,20 @@ def unsqueeze(input: Any, axis: int) -> Tensor:
 
 
 @operation
-def flatten(input: Any, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Value:
+def flatten(input: Any, order: Any = "C", *, start_dim: int = 1, end_dim: int = -1) -> Value:
     """Joins the axes from `start_dim` to `end_dim`: by default all but the first."""
-    to_choice(order, "order", "C")
     x = value_of(input)
-    return shaping.flatten(x, start_dim, end_dim) if x.ndim > 1 else shaping.flatten(x)
+    if kind_of(order) == "int":  # as in PyTorch's `flatten(x, 1)`
+        order, start_dim = "C", order
+    if x.ndim < 2 and start_dim == 1:
+        start_dim = 0
+    return shaping.flatten_in_order(x, order, start_dim, end_dim)
+
+
+@operation
+def ravel(input: Any) -> Value:
+    """The elements as a vector."""
+    return shaping.flatten(value_of(input))
 
 
 @operation
@@ -117,17 +99,22 @@ def swapaxes(input: Any, axis0: int, axis1: int) -> Value:
     return shaping.swap_axes(value_of(input), axis0, axis1)
 
 
+swapdims = swapaxes
+
+
+@public
+def t(input: Any) -> Tensor:
+    """The transpose of a matrix. A vector stays as it is."""
+    x = as_tensor(input)
+    if x.ndim > 2:
+        raise ValueError("needs at most two dimensions")
+    return x.T
+
+
 @operation
 def moveaxis(x: Any, source: Any, destination: Any) -> Value:
     """NumPy's moveaxis."""
-    x = value_of(x)
-    moved, places = ([to_axis(a, x.ndim) for a in to_ints(axes, "an axis")] for axes in (source, destination))
-    if not len(moved) == len(places) == len(set(places)):
-        raise ValueError(f"needs one distinct destination for each axis, not {destination} for {source}")
-    perm = [axis for axis in range(x.ndim) if axis not in moved]
-    for place, axis in sorted(zip(places, moved)):
-        perm.insert(place, axis)
-    return shaping.transpose(x, perm)
+    return shaping.move_axes(value_of(x), source, destination)
 
 
 movedim = moveaxis
@@ -146,6 +133,46 @@ def flip(input: Any, dims: Any) -> Tensor:
 
 
 reverse = flip
+
+
+@public
+def flipud(input: Any) -> Tensor:
+    """Reverses axis 0."""
+    return flip(input, 0)
+
+
+@public
+def fliplr(input: Any) -> Tensor:
+    """Reverses axis 1."""
+    return flip(input, 1)
+
+
+@public
+def rot90(input: Any, k: int = 1, dims: Any = (0, 1)) -> Tensor:
+    """Turns the input `k` times by a right angle, from the first of two axes towards the second."""
+    x, axes = as_tensor(input), to_ints(dims, "an axis")
+    if len(axes) != 2 or len(to_axes(axes, x.ndim)) != 2:
+        raise ValueError(f"needs two axes, not {dims}")
+    for _ in range(to_int(k, "k") % 4):
+        x = flip(x, axes[1]).swapaxes(*axes)
+    return x.copy()
+
+
+@public
+def strided_slice(
+    input_x: Any,
+    begin: Any,
+    end: Any,
+    strides: Any,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """`StridedSlice` with its masks as arguments."""
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    return P.StridedSlice(*masks)(input_x, begin, end, strides)
 
 
 @public
@@ -179,7 +206,10 @@ def repeat_interleave(input: Any, repeats: Any, axis: int | None = None) -> Tens
     return P.Gather()(x, np.repeat(np.arange(len(counts)), counts), axis)
 
 
-repeat_elements = repeat_interleave
+@public
+def repeat_elements(x: Any, rep: Any, axis: int = 0) -> Tensor:
+    """`repeat_interleave`, by default along axis 0."""
+    return repeat_interleave(x, rep, axis)
 
 
 @operation
@@ -222,3 +252,11 @@ def triu(input: Any, diagonal: int = 0) -> Tensor:
 def diagonal(input: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
     """NumPy's diagonal."""
     return diagonal_of(value_of(input), offset, dim1, dim2)
+
+
+@public
+def diag_embed(input: Any) -> Tensor:
+    """For each vector along the last axis, the matrix that has it on its diagonal and zeros elsewhere."""
+    x = as_tensor(input)
+    size = x.shape[to_axis(-1, x.ndim)]
+    return triu(tril(x.expand_dims(-1).broadcast_to((*x.shape, size))))

@@ -5,6 +5,7 @@ import typing as _typing
 from graphcell.tensor.operators import (
     activations,
     ascend,
+    boxes,
     collectives,
     contractions,
     effects,
@@ -21,10 +22,12 @@ from graphcell.tensor.operators import (
     resizing,
     shapes,
     sources,
+    transcendentals,
     updates,
 )
 from graphcell.tensor.operators.activations import *  # noqa: F403
 from graphcell.tensor.operators.ascend import *  # noqa: F403
+from graphcell.tensor.operators.boxes import *  # noqa: F403
 from graphcell.tensor.operators.collectives import *  # noqa: F403
 from graphcell.tensor.operators.contractions import *  # noqa: F403
 from graphcell.tensor.operators.effects import *  # noqa: F403
@@ -41,13 +44,14 @@ from graphcell.tensor.operators.reductions import *  # noqa: F403
 from graphcell.tensor.operators.resizing import *  # noqa: F403
 from graphcell.tensor.operators.shapes import *  # noqa: F403
 from graphcell.tensor.operators.sources import *  # noqa: F403
+from graphcell.tensor.operators.transcendentals import *  # noqa: F403
 from graphcell.tensor.operators.updates import *  # noqa: F403
 
 if not _typing.TYPE_CHECKING:  # a type checker would take a computed list to be empty
     __all__ = [
-        *activations.__all__, *ascend.__all__, *collectives.__all__, *contractions.__all__,
+        *activations.__all__, *ascend.__all__, *boxes.__all__, *collectives.__all__, *contractions.__all__,
         *effects.__all__, *elementwise.__all__, *gathers.__all__, *losses.__all__, *matrices.__all__,
         *normalization.__all__, *optimizer_steps.__all__, *pooling.__all__, *random.__all__,
         *rearranging.__all__, *reductions.__all__, *resizing.__all__, *shapes.__all__, *sources.__all__,
-        *updates.__all__,
+        *transcendentals.__all__, *updates.__all__,
     ]  # fmt: skip

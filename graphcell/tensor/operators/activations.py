@@ -18,8 +18,9 @@ from graphcell.tensor.operators.elementwise import applying
 from graphcell.tensor.primitive import Primitive
 
 __all__ = [
-    "Elu", "FastGeLU", "GeLU", "Gelu", "HShrink", "HSigmoid", "HSwish", "LogSoftmax", "Mish", "PReLU",
-    "ReLU", "ReLU6", "SeLU", "SiLU", "Sigmoid", "SoftShrink", "Softmax", "Softplus", "Softsign", "Tanh",
+    "Elu", "FastGeLU", "FastGelu", "GeLU", "Gelu", "HShrink", "HSigmoid", "HSwish", "LogSoftmax", "Mish",
+    "PReLU", "ReLU", "ReLU6", "SeLU", "SiLU", "Sigmoid", "SoftShrink", "Softmax", "Softplus", "Softsign",
+    "Tanh",
 ]  # fmt: skip
 
 
@@ -69,7 +70,7 @@ Softplus = applying("Softplus", formula(_softplus), "log(1 + eˣ)")
 HSigmoid = applying("HSigmoid", formula(_hard_sigmoid), "min(max(x / 6 + 1/2, 0), 1)")
 HSwish = applying("HSwish", formula(lambda x: x * _hard_sigmoid(x)), "x·HSigmoid(x)")
 SiLU = applying("SiLU", formula(lambda x: x * ir.sigmoid(x)), "x·sigmoid(x)")
-FastGeLU = applying("FastGeLU", formula(lambda x: x * ir.sigmoid(x * 1.702)), "x·sigmoid(1.702·x)")
+FastGeLU = FastGelu = applying("FastGeLU", formula(lambda x: x * ir.sigmoid(x * 1.702)), "x·sigmoid(1.702·x)")
 Mish = applying("Mish", formula(lambda x: x * ir.tanh(_softplus(x))), "x·tanh(softplus(x))")
 SeLU = applying("SeLU", formula(_selu), "`Elu`, scaled so that it keeps zero mean and unit variance.")
 Softsign = applying("Softsign", formula(lambda x: x / (1 + ir.abs_(x))), "x / (1 + |x|)")

@@ -11,6 +11,9 @@ __all__ = ["GetNext", "NPUAllocFloatStatus", "NPUClearFloatStatus", "NPUGetFloat
 
 
 class _FloatStatus(PrimitiveWithInfer):
+    def __init__(self) -> None:
+        super().__init__()
+
     def __call__(self, *inputs: Any) -> Any:
         raise RuntimeError(
             f"{self.name} uses the overflow flags of an Ascend device. "

@@ -37,7 +37,7 @@ class _Collective(Primitive):
         self.group = require_name(group)
 
     def _ranks(self) -> Ranks:
-        if recording.enabled:
+        if recording.enabled and not state.interpreter.symbolic:  # the planner refuses those in a graph
             raise RuntimeError(
                 f"{self.name} cannot be part of a plan, which is one program for the whole batch and inserts "
                 f"its own collectives. Use data_parallel or hybrid_parallel mode.\n  {state.origin}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import logging
 from collections.abc import Sequence
@@ -25,7 +26,11 @@ _SUMMARIES = logging.getLogger("graphcell.summary")
 
 
 def _detached(x: Any) -> Any:
-    """Tensors inside tuples and lists are detached too, and anything else passes through."""
+    """Tensors inside tuples, lists and dicts are detached too, and anything else passes through."""
+    if isinstance(x, dict):
+        detached = copy.copy(x)
+        detached.update((key, _detached(item)) for key, item in x.items())
+        return detached
     if isinstance(x, tuple | list):
         items = map(_detached, x)
         return type(x)(*items) if hasattr(x, "_fields") else (list if isinstance(x, list) else tuple)(items)

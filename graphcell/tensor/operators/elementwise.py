@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from graphcell.ir import dtypes
 from graphcell.ir.primitives import elementwise as ir
@@ -15,23 +16,23 @@ from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic, reducing
 from graphcell.tensor.arguments import to_dtype, to_flag, to_float
 from graphcell.tensor.arithmetic import as_floats, formula, fractional, promoting
-from graphcell.tensor.operands import unify, value_of
+from graphcell.tensor.operands import common_dtype, unify, value_of
 from graphcell.tensor.primitive import Primitive
 from graphcell.tensor.shaping import values_of
 
 __all__ = [
-    "ACos", "Abs", "Acosh", "Add", "AddN", "ApproximateEqual", "Asin", "Asinh", "Atan", "Atan2", "Atanh",
-    "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Cast", "Ceil", "Complex", "Conj", "Cos", "Cosh", "Div",
-    "DivNoNan", "Equal", "Erf", "Erfc", "Exp", "Expm1", "FloatStatus", "Floor", "FloorDiv", "FloorMod",
-    "Greater", "GreaterEqual", "Identity", "Imag", "Inv", "Invert", "IsClose", "IsFinite", "IsInf", "IsNan",
-    "Lerp", "Less", "LessEqual", "Log", "Log1p", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor",
-    "MaskedFill", "Maximum", "Minimum", "Mod", "Mul", "MulNoNan", "Neg", "NotEqual", "Pow", "Real",
-    "RealDiv", "Reciprocal", "Rint", "Round", "Rsqrt", "Select", "Sign", "Sin", "Sinh", "Sqrt", "Square",
-    "SquaredDifference", "Sub", "Tan", "TensorAdd", "Trunc", "TruncateDiv", "TruncateMod", "Xdivy", "Xlogy",
+    "Abs", "Add", "AddN", "ApproximateEqual", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Cast", "Ceil",
+    "Complex", "Conj", "Div", "DivNoNan", "Eps", "Equal", "Exp", "Expm1", "FloatStatus", "Floor", "FloorDiv",
+    "FloorMod", "Greater", "GreaterEqual", "Identity", "Imag", "Inv", "Invert", "IsClose", "IsFinite",
+    "IsInf", "IsNan", "LeftShift", "Lerp", "Less", "LessEqual", "Log", "Log1p", "LogicalAnd", "LogicalNot",
+    "LogicalOr", "LogicalXor", "MaskedFill", "Maximum", "Minimum", "Mod", "Mul", "MulNoNan", "Neg",
+    "NotEqual", "Pow", "Real", "RealDiv", "Reciprocal", "RightShift", "Rint", "Round", "Rsqrt", "Select",
+    "Sign", "Sqrt", "Square", "SquaredDifference", "Sub", "TensorAdd", "Trunc", "TruncateDiv", "TruncateMod",
+    "Xdivy", "Xlogy",
 ]  # fmt: skip
 
 
-class _WithoutAttributes(Primitive):
+class WithoutAttributes(Primitive):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if args or kwargs:
             raise TypeError(f"{self.name} has no attributes. Apply it as {self.name}()(inputs).")
@@ -41,7 +42,7 @@ def applying(name: str, function: Callable[..., Any], doc: str) -> type[Any]:
     """The class of an operator that has no attributes and applies `function` to its inputs."""
     # `__module__` is where pickle finds it.
     members = {"_apply": staticmethod(function), "__module__": __package__, "__doc__": doc}
-    return type(name, (_WithoutAttributes,), members)
+    return type(name, (WithoutAttributes,), members)
 
 
 def _on_value(function: Callable[[Value], Value]) -> arithmetic.Unary:
@@ -55,32 +56,6 @@ def _logical(function: Callable[[Value, Value], Value]) -> arithmetic.Binary:
 def _squared_difference(x: Value, y: Value) -> Value:
     difference = x - y
     return difference * difference
-
-
-def _acosh(x: Value) -> Value:
-    excess = x - 1
-    return ir.log1p(excess + ir.sqrt(excess) * ir.sqrt(x + 1))
-
-
-def _from_half_exponential(x: Value, sign: int) -> Value:
-    """(eˣ ± e⁻ˣ) / 2. Squaring e^(x/2) keeps it finite for as long as the result is."""
-    up, down = ir.exp(x * 0.5), ir.exp(x * -0.5)
-    return up * 0.5 * up + down * (0.5 * sign) * down
-
-
-def _sinh(x: Value) -> Value:
-    is_small = ir.abs_(x) < 1  # the difference would cancel
-    small = ir.masked(is_small, x)
-    return ir.select(is_small, (ir.expm1(small) - ir.expm1(-small)) * 0.5, _from_half_exponential(x, -1))
-
-
-def _asinh(x: Value) -> Value:
-    side = ir.select(x < 0, full_like(x, -1), full_like(x, 1))
-    size = x * side
-    is_huge = size > 1e9  # its square might overflow
-    small, huge = ir.masked(~is_huge, size), ir.select(is_huge, size, full_like(x, 1))
-    near = ir.log1p(small + small * small / (1 + ir.sqrt(1 + small * small)))
-    return side * ir.select(is_huge, ir.log(huge) + math.log(2), near)
 
 
 def _unless_zero(which: int, function: Callable[[Value, Value], Value]) -> arithmetic.Binary:
@@ -111,23 +86,11 @@ def _float_status(x: Any) -> Value:
     return reshaped(ir.cast(reducing.any_(~_is_finite(value_of(x)), None), dtypes.float32), (1,))
 
 
-def _other_leg(x: Value) -> Value:
-    return ir.sqrt((1 - x) * (1 + x))
-
-
-_ERFC_TAIL = 3.0
-_ERFC_TERMS = 24
-
-
-def _erfc(x: Value) -> Value:
-    """1 - erf(x) cancels for large x, where Laplace's continued fraction takes over."""
-    wide = ir.cast(x, dtypes.float64)
-    is_tail = wide > _ERFC_TAIL
-    far = fraction = ir.select(is_tail, wide, full_like(wide, _ERFC_TAIL))
-    for term in range(_ERFC_TERMS, 0, -1):
-        fraction = far + term / 2 / fraction
-    tail = ir.exp(-far * far) / (fraction * math.sqrt(math.pi))
-    return ir.cast(ir.select(is_tail, tail, 1 - ir.erf(wide)), x.dtype)
+def _epsilon(x: Any) -> Value:
+    x = value_of(x)
+    if x.dtype.kind != "float":
+        raise TypeError("needs an input of floats")
+    return full_like(x, 2.0**-7 if x.dtype is dtypes.bfloat16 else np.finfo(x.dtype.numpy).eps)
 
 
 def _add_n(tensors: Any) -> Value:
@@ -154,9 +117,6 @@ Mod = applying("Mod", promoting(ir.rem), "The remainder of x / y that has the si
 Pow = applying("Pow", arithmetic.power, "x to the power y.")
 Maximum = applying("Maximum", arithmetic.maximum, "The larger of x and y. In a tie the gradient goes to y.")
 Minimum = applying("Minimum", arithmetic.minimum, "The smaller of x and y. In a tie the gradient goes to y.")
-Atan2 = applying(
-    "Atan2", lambda y, x: ir.atan2(*as_floats(y, x)), "(y, x): the angle of the point, from −π to π."
-)
 SquaredDifference = applying("SquaredDifference", promoting(_squared_difference), "(x − y)²")
 TruncateDiv = applying(
     "TruncateDiv", lambda x, y: arithmetic.trunc(arithmetic.divide(x, y)), "x / y, rounded to zero."
@@ -186,19 +146,6 @@ Exp = applying("Exp", arithmetic.exp, "eˣ")
 Expm1 = applying("Expm1", fractional(ir.expm1), "eˣ − 1, accurate near 0.")
 Log = applying("Log", arithmetic.log, "The natural logarithm.")
 Log1p = applying("Log1p", fractional(ir.log1p), "log(1 + x), accurate near 0.")
-Sin = applying("Sin", arithmetic.sin, "The sine.")
-Cos = applying("Cos", arithmetic.cos, "The cosine.")
-Tan = applying("Tan", formula(lambda x: ir.sin(x) / ir.cos(x)), "The tangent.")
-Asin = applying("Asin", formula(lambda x: ir.atan2(x, _other_leg(x))), "The inverse of `Sin`.")
-ACos = applying("ACos", formula(lambda x: ir.atan2(_other_leg(x), x)), "The inverse of `Cos`.")
-Atan = applying("Atan", fractional(lambda x: ir.atan2(x, full_like(x, 1))), "The inverse of `Tan`.")
-Acosh = applying("Acosh", formula(_acosh), "The inverse of `Cosh`.")
-Sinh = applying("Sinh", formula(_sinh), "The hyperbolic sine.")
-Cosh = applying("Cosh", formula(lambda x: _from_half_exponential(x, 1)), "The hyperbolic cosine.")
-Asinh = applying("Asinh", formula(_asinh), "The inverse of `Sinh`.")
-Atanh = applying("Atanh", formula(lambda x: (ir.log1p(x) - ir.log1p(-x)) * 0.5), "The inverse of `Tanh`.")
-Erf = applying("Erf", fractional(ir.erf), "The error function.")
-Erfc = applying("Erfc", formula(_erfc), "1 − erf(x), accurate for large x.")
 Complex = applying("Complex", lambda real, imag: ir.complex_(*as_floats(real, imag)), "real + imag·i")
 Real = applying("Real", arithmetic.real, "The real part.")
 Imag = applying("Imag", arithmetic.imag, "The imaginary part.")
@@ -225,14 +172,17 @@ LogicalNot = applying("LogicalNot", lambda x: ~value_of(x, dtypes.bool_), "Wheth
 BitwiseAnd = applying("BitwiseAnd", arithmetic.bitwise_and, "x & y")
 BitwiseOr = applying("BitwiseOr", arithmetic.bitwise_or, "x | y")
 BitwiseXor = applying("BitwiseXor", arithmetic.bitwise_xor, "x ^ y")
+LeftShift = applying("LeftShift", arithmetic.shift_left, "x << y")
+RightShift = applying("RightShift", arithmetic.shift_right, "x >> y")
 Invert = applying("Invert", _on_value(ir.not_), "~x")
 
 MaskedFill = applying("MaskedFill", _masked_fill, "(x, mask, value): `value` where the mask is true, else x.")
 Select = applying("Select", arithmetic.where, "(condition, x, y): x where the condition is true, else y.")
 Identity = applying("Identity", lambda x: value_of(x), "A copy of x.")
+Eps = applying("Eps", _epsilon, "A tensor like x that holds the gap between 1 and the next float.")
 
 
-class Cast(_WithoutAttributes):
+class Cast(WithoutAttributes):
     """(x, dtype): a tensor or a Python number, in that dtype."""
 
     _casts = "nothing"
@@ -241,15 +191,20 @@ class Cast(_WithoutAttributes):
         return value_of(x, to_dtype(dtype))
 
 
+def _exact_floats(x: Any, y: Any) -> list[Value]:
+    """Large integers that differ would be equal in float32."""
+    return unify(x, y, dtype=None if common_dtype(x, y).is_inexact else dtypes.float64)
+
+
 class IsClose(Primitive):
     """Whether |x − y| ≤ atol + rtol·|y|. An infinity is close only to itself."""
 
-    def __init__(self, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> None:
+    def __init__(self, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> None:
         self.rtol, self.atol = to_float(rtol, "rtol"), to_float(atol, "atol")
         self.equal_nan = to_flag(equal_nan, "equal_nan")
 
     def _apply(self, x: Any, y: Any) -> Value:
-        x, y = as_floats(x, y)
+        x, y = _exact_floats(x, y)
         is_near = arithmetic.absolute(x - y) <= arithmetic.absolute(y) * self.rtol + self.atol
         close = ir.eq(x, y) | (is_near & _is_finite(y))
         return close | (ir.ne(x, x) & ir.ne(y, y)) if self.equal_nan else close
@@ -262,4 +217,4 @@ class ApproximateEqual(Primitive):
         self.tolerance = to_float(tolerance, "tolerance")
 
     def _apply(self, x: Any, y: Any) -> Value:
-        return arithmetic.absolute(ir.sub(*as_floats(x, y))) < self.tolerance
+        return arithmetic.absolute(ir.sub(*_exact_floats(x, y))) < self.tolerance

@@ -18,7 +18,7 @@ from graphcell.tensor import arithmetic, indexing, reducing, shaping
 from graphcell.tensor.arguments import to_axis, to_int, to_shape
 from graphcell.tensor.box import Box
 from graphcell.tensor.operands import common_shape, stretched, value_of
-from graphcell.tensor.operators.elementwise import applying
+from graphcell.tensor.operators.elementwise import WithoutAttributes, applying
 from graphcell.tensor.positions import along_axis, integers, one_hot, positions, require_within
 from graphcell.tensor.primitive import Primitive
 
@@ -146,7 +146,7 @@ UnsortedSegmentSum = applying(
 
 
 class OneHot(Primitive):
-    """An index outside [0, depth) gives only `off_value`."""
+    """(indices, depth, on_value, off_value): an index outside [0, depth) gives only `off_value`."""
 
     def __init__(self, axis: int = -1) -> None:
         self.axis = to_int(axis, "axis")
@@ -157,7 +157,7 @@ class OneHot(Primitive):
         return arithmetic.where(is_on, on_value, off_value)
 
 
-class Unique(Primitive):
+class Unique(WithoutAttributes):
     """The distinct values in the order they first appear, and each element's int32 index among them."""
 
     def _apply(self, x: Any) -> tuple[Value, Value]:

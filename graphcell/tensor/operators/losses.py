@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphcell.ir import dtypes
 from graphcell.ir.primitives import elementwise as ir
 from graphcell.ir.primitives.composites import log_softmax
 from graphcell.ir.primitives.reductions import reduce_sum
 from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic, reducing
-from graphcell.tensor.arguments import to_choice, to_flag, to_float
+from graphcell.tensor.arguments import to_choice, to_flag, to_float, to_int
 from graphcell.tensor.operands import fitted, value_of
 from graphcell.tensor.operators.activations import softplus_parts
-from graphcell.tensor.operators.elementwise import applying
+from graphcell.tensor.operators.elementwise import WithoutAttributes, applying
 from graphcell.tensor.positions import integers, one_hot, require_within
 from graphcell.tensor.primitive import Primitive
 
@@ -37,7 +38,7 @@ def _log_probabilities(logits: Value) -> Value:
     return log_softmax(logits, axes=(1,))
 
 
-class SoftmaxCrossEntropyWithLogits(Primitive):
+class SoftmaxCrossEntropyWithLogits(WithoutAttributes):
     """Gives each sample's loss, and softmax(logits) - labels."""
 
     def _apply(self, logits: Any, labels: Any) -> tuple[Value, Value]:
@@ -66,27 +67,13 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
         return -reducing.mean(reduce_sum(ir.masked(is_label, log_p), axes=(1,)), None)
 
 
-class SigmoidCrossEntropyWithLogits(Primitive):
+class SigmoidCrossEntropyWithLogits(WithoutAttributes):
     """(logits, labels): the cross entropy of each sigmoid(logit), without overflow."""
 
     def _apply(self, logits: Any, labels: Any) -> Value:
         logits, labels = _paired(logits, labels)
         linear, curved = softplus_parts(logits)
         return linear - logits * labels + curved
-
-
-class SmoothL1Loss(Primitive):
-    """(logits, labels): d² / (2·beta) for a distance d below `beta`, else d − beta / 2."""
-
-    def __init__(self, beta: float = 1.0) -> None:
-        self.beta = to_float(beta, "beta")
-        if not self.beta > 0:
-            raise ValueError(f"beta must be positive, not {beta}")
-
-    def _apply(self, logits: Any, labels: Any) -> Value:
-        gap = ir.sub(*_paired(logits, labels))
-        size = ir.abs_(gap)
-        return ir.select(size < self.beta, gap * gap * (0.5 / self.beta), size - 0.5 * self.beta)
 
 
 class _Reduced(Primitive):
@@ -99,6 +86,22 @@ class _Reduced(Primitive):
         if self.reduction == "none":
             return losses
         return (reducing.mean if self.reduction == "mean" else reducing.total)(losses, None)
+
+
+class SmoothL1Loss(_Reduced):
+    """(logits, labels): d² / (2·beta) for a distance d below `beta`, else d − beta / 2."""
+
+    def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
+        super().__init__(reduction)
+        self.beta = to_float(beta, "beta")
+        if not self.beta > 0:
+            raise ValueError(f"beta must be positive, not {beta}")
+
+    def _apply(self, logits: Any, labels: Any) -> Value:
+        gap = ir.sub(*_paired(logits, labels))
+        size = ir.abs_(gap)
+        losses = ir.select(size < self.beta, gap * gap * (0.5 / self.beta), size - 0.5 * self.beta)
+        return self._reduced(losses)
 
 
 class BinaryCrossEntropy(_Reduced):
@@ -121,9 +124,8 @@ class BCEWithLogitsLoss(_Reduced):
         logits, labels = _paired(logits, labels)
         losses = SigmoidCrossEntropyWithLogits()._apply(logits, labels)
         if pos_weight is not None:
-            losses = losses + (fitted(pos_weight, logits.type) - 1) * labels * ir.add(
-                *softplus_parts(-logits)
-            )
+            of_positives = labels * ir.add(*softplus_parts(-logits))
+            losses = losses + (fitted(pos_weight, logits.type) - 1) * of_positives
         return self._reduced(losses, weight)
 
 
@@ -155,15 +157,22 @@ class ScoreOfLabel(Primitive):
 class NLLLoss(_Reduced):
     """(log-probabilities (N, C), labels (N,), weight (C,)): the loss, and the sum of the labels' weights."""
 
+    def __init__(self, reduction: str = "mean", ignore_index: int = -100) -> None:
+        super().__init__(reduction)
+        self.ignore_index = to_int(ignore_index, "ignore_index")
+
     def _apply(self, logits: Any, labels: Any, weight: Any) -> tuple[Value, Value]:
-        log_p, labels = value_of(logits), integers(labels)
+        log_p, labels = value_of(logits), ir.cast(integers(labels), dtypes.int64)
         if log_p.ndim != 2:
             raise ValueError("needs log-probabilities of shape (samples, classes)")
-        shares = _score_of_label(fitted(weight, log_p.type), labels)
-        losses, total = -_score_of_label(log_p, labels) * shares, reducing.total(shares, None)
-        return (
-            reducing.total(losses, None) / total if self.reduction == "mean" else self._reduced(losses)
-        ), total
+        counts = arithmetic.not_equal(labels, self.ignore_index)
+        labels = ir.masked(counts, labels)
+        shares = ir.masked(counts, _score_of_label(fitted(weight, log_p.type), labels))
+        losses = ir.masked(counts, -_score_of_label(log_p, labels)) * shares
+        total = reducing.total(shares, None)
+        if self.reduction == "mean":
+            return reducing.total(losses, None) / total, total
+        return self._reduced(losses), total
 
 
 L2Loss = applying("L2Loss", arithmetic.formula(lambda x: reducing.total(x * x, None) * 0.5), "Σx² / 2")

@@ -133,11 +133,8 @@ class LRN(Primitive):
     ) -> None:
         to_choice(norm_region, "norm_region", "ACROSS_CHANNELS")
         self.depth_radius = to_int(depth_radius, "depth_radius", minimum=0)
-        self.bias, self.alpha, self.beta = (
-            to_float(bias, "bias"),
-            to_float(alpha, "alpha"),
-            to_float(beta, "beta"),
-        )
+        self.bias = to_float(bias, "bias")
+        self.alpha, self.beta = to_float(alpha, "alpha"), to_float(beta, "beta")
 
     def _apply(self, x: Any) -> Value:
         x = channels_first(x, "NCHW")

@@ -39,14 +39,7 @@ class _Pool(Primitive):
     dilation: Pair = (1, 1)
 
     def __init__(
-        self,
-        kernel_size: Any = 1,
-        strides: Any = 1,
-        pad_mode: str = "valid",
-        data_format: str = "NCHW",
-        *,
-        padding: Any = None,
-        ceil_mode: bool = False,
+        self, kernel_size: Any, strides: Any, pad_mode: str, data_format: str, padding: Any, ceil_mode: bool
     ) -> None:
         self.kernel_size, self.strides = to_pair(kernel_size, "kernel_size"), to_pair(strides, "strides")
         self.pad_mode = to_choice(pad_mode, "pad_mode", "valid", "same", *["pad"] * (padding is not None))
@@ -86,8 +79,18 @@ class _Pool(Primitive):
 class MaxPool(_Pool):
     """The maximum of each window. With `pad_mode="pad"` and a `padding`, all else is as in PyTorch."""
 
-    def __init__(self, *args: Any, dilation: Any = 1, **options: Any) -> None:
-        super().__init__(*args, **options)
+    def __init__(
+        self,
+        kernel_size: Any = 1,
+        strides: Any = 1,
+        pad_mode: str = "valid",
+        data_format: str = "NCHW",
+        *,
+        padding: Any = None,
+        ceil_mode: bool = False,
+        dilation: Any = 1,
+    ) -> None:
+        super().__init__(kernel_size, strides, pad_mode, data_format, padding, ceil_mode)
         self.dilation = to_pair(dilation, "dilation")
 
     def _apply(self, x: Any) -> Any:
@@ -124,9 +127,18 @@ class AvgPool(_Pool):
     """The mean of each window. Padding is left out of it, but for `padding` with `count_include_pad`."""
 
     def __init__(
-        self, *args: Any, count_include_pad: bool = False, divisor_override: int | None = None, **options: Any
+        self,
+        kernel_size: Any = 1,
+        strides: Any = 1,
+        pad_mode: str = "valid",
+        data_format: str = "NCHW",
+        *,
+        padding: Any = None,
+        ceil_mode: bool = False,
+        count_include_pad: bool = False,
+        divisor_override: int | None = None,
     ) -> None:
-        super().__init__(*args, **options)
+        super().__init__(kernel_size, strides, pad_mode, data_format, padding, ceil_mode)
         self.count_include_pad = to_flag(count_include_pad, "count_include_pad")
         self.divisor = None if divisor_override is None else to_int(divisor_override, "divisor_override", 1)
 

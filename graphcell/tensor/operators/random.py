@@ -16,6 +16,7 @@ from graphcell.tensor import arithmetic, reducing, shaping
 from graphcell.tensor.arguments import to_dtype, to_flag, to_fraction, to_int, to_shape
 from graphcell.tensor.box import Box
 from graphcell.tensor.operands import common_dtype, unify, value_of
+from graphcell.tensor.operators.elementwise import WithoutAttributes
 from graphcell.tensor.operators.reductions import TopK
 from graphcell.tensor.positions import integers
 from graphcell.tensor.primitive import Primitive
@@ -38,7 +39,7 @@ class _Random(Primitive):
 
 
 class UniformReal(_Random):
-    """float32, uniform on [0, 1)."""
+    """(shape): float32, uniform on [0, 1)."""
 
     def _apply(self, shape: Any) -> Value:
         return uniform(to_shape(shape), self._stream)
@@ -57,6 +58,8 @@ class UniformInt(_Random):
     def _apply(self, shape: Any, minval: Any, maxval: Any) -> Value:
         has_tensor = isinstance(minval, Box) or isinstance(maxval, Box)
         dtype = common_dtype(minval, maxval) if has_tensor else dtypes.int32
+        if not has_tensor and any(isinstance(x, int) and abs(x) >= 2**31 for x in (minval, maxval)):
+            raise OverflowError("a bound does not fit in int32; pass it as an int64 tensor")
         low, high = unify(value_of(integers(minval), dtype), value_of(integers(maxval), dtype))
         check(low < high, error=ValueError, message="minval must be below maxval")
         return cast(integers_between(to_shape(shape), low, high, self._stream), dtype)
@@ -102,15 +105,10 @@ class Multinomial(_Random):
         self.dtype, self.replacement = to_dtype(dtype), to_flag(replacement, "replacement")
 
     def _apply(self, weights: Any, num_samples: Any) -> Value:
-        weights, count = (
-            stop_gradient(value_of(weights, dtypes.float64)),
-            to_int(num_samples, "num_samples", 1),
-        )
-        check(
-            (weights >= 0) & (weights < math.inf),
-            error=ValueError,
-            message="a weight is negative or not finite",
-        )
+        weights = stop_gradient(value_of(weights, dtypes.float64))
+        count = to_int(num_samples, "num_samples", minimum=1)
+        is_valid = (weights >= 0) & (weights < math.inf)
+        check(is_valid, error=ValueError, message="a weight is negative or not finite")
         possible = reducing.total(weights > 0, -1) >= (1 if self.replacement else count)
         check(possible, error=ValueError, message="too few weights are above 0")
         if self.replacement or count == 1:
@@ -161,7 +159,7 @@ class DropoutGenMask(_Random):
         return cast(self._kept(to_shape(shape), keep_prob), dtypes.uint8)
 
 
-class DropoutDoMask(Primitive):
+class DropoutDoMask(WithoutAttributes):
     """(x, mask, keep_prob): x / keep_prob where the mask is set, and 0 elsewhere."""
 
     def _apply(self, x: Any, mask: Any, keep_prob: Any) -> Value:

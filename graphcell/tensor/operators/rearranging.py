@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphcell.ir import dtypes
+from graphcell.ir.primitives.composites import pad_last
 from graphcell.ir.primitives.elementwise import cast, select
 from graphcell.ir.primitives.indexing import gather
 from graphcell.ir.primitives.sources import iota
@@ -22,7 +23,8 @@ from graphcell.tensor.positions import along_axis, integers, require_within
 from graphcell.tensor.primitive import Primitive
 
 __all__ = [
-    "DepthToSpace", "InvertPermutation", "Meshgrid", "MirrorPad", "ReverseSequence", "Roll", "SpaceToDepth",
+    "BatchToSpaceND", "DepthToSpace", "InvertPermutation", "Meshgrid", "MirrorPad", "ReverseSequence",
+    "Roll", "SpaceToBatchND", "SpaceToDepth",
 ]  # fmt: skip
 
 
@@ -115,6 +117,58 @@ class DepthToSpace(_Blocks):
             raise ValueError(f"needs a number of channels that {side**2} divides")
         blocks = shaping.transpose(reshaped(x, (n, side, side, c // side**2, h, w)), (0, 3, 4, 1, 5, 2))
         return reshaped(blocks, (n, c // side**2, h * side, w * side))
+
+
+class _BatchBlocks(Primitive):
+    """For (N, ..., *spatial), with a block size and a pair of margins for each spatial axis."""
+
+    def __init__(self, block_shape: Any, margins: Any) -> None:
+        self.margins = tuple(to_ints(pair, "each margin", minimum=0) for pair in margins)
+        sizes = to_ints(block_shape, "block_shape", minimum=1)
+        self.block_shape = sizes * len(self.margins) if len(sizes) == 1 else sizes
+        if {len(pair) for pair in self.margins} != {2} or len(self.margins) != len(self.block_shape):
+            raise ValueError(f"needs (before, after) for each size in {block_shape}, not {margins}")
+
+    def _first_spatial_axis(self, x: Value) -> int:
+        if x.ndim <= len(self.block_shape):
+            raise ValueError(f"needs a batch axis and {len(self.block_shape)} spatial ones")
+        return x.ndim - len(self.block_shape)
+
+
+class SpaceToBatchND(_BatchBlocks):
+    """Pads the last axes, and makes a sample of the elements at each position within their blocks."""
+
+    def __init__(self, block_shape: Any, paddings: Any) -> None:
+        super().__init__(block_shape, paddings)
+
+    def _apply(self, x: Any) -> Value:
+        x = value_of(x)
+        first = self._first_spatial_axis(x)
+        x = pad_last(x, tuple((before, after) for before, after in self.margins), 0)
+        for axis, block in reversed(list(enumerate(self.block_shape, first))):
+            if x.shape[axis] % block:
+                raise ValueError(f"needs a padded size on axis {axis} that {block} divides")
+            parts = reshaped(x, (*x.shape[:axis], x.shape[axis] // block, block, *x.shape[axis + 1 :]))
+            x = shaping.flatten(shaping.move_axes(parts, axis + 1, 0), 0, 1)
+        return x
+
+
+class BatchToSpaceND(_BatchBlocks):
+    """The inverse of `SpaceToBatchND`."""
+
+    def __init__(self, block_shape: Any, crops: Any) -> None:
+        super().__init__(block_shape, crops)
+
+    def _apply(self, x: Any) -> Value:
+        x = value_of(x)
+        pairs = zip(self.block_shape, self.margins)
+        for axis, (block, (before, after)) in enumerate(pairs, self._first_spatial_axis(x)):
+            if x.shape[0] % block or before + after > x.shape[axis] * block:
+                raise ValueError(f"needs a batch that the blocks {self.block_shape} divide, and room to crop")
+            parts = reshaped(x, (block, x.shape[0] // block, *x.shape[1:]))
+            x = shaping.flatten(shaping.move_axes(parts, 0, axis + 1), axis, axis + 1)
+            x = slice_axis(x, axis, before, x.shape[axis] - after)
+        return x
 
 
 class Meshgrid(Primitive):

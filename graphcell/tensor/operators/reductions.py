@@ -18,13 +18,14 @@ from graphcell.ir.values import Value
 from graphcell.tensor import arithmetic, reducing, shaping
 from graphcell.tensor.arguments import to_axis, to_dtype, to_flag, to_float, to_int
 from graphcell.tensor.operands import value_of
+from graphcell.tensor.operators.elementwise import WithoutAttributes, applying
 from graphcell.tensor.positions import along_axis, integers, one_hot
 from graphcell.tensor.primitive import Primitive
 
 __all__ = [
     "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "CumProd", "CumSum", "EqualCount", "InTopK",
     "LpNorm", "ReduceAll", "ReduceAny", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum",
-    "Sort", "TopK",
+    "Sort", "SquareSumAll", "TopK",
 ]  # fmt: skip
 
 _MOST_PASSES = 16  # TopK sorts for a larger k
@@ -257,13 +258,14 @@ class LpNorm(Primitive):
         total = reducing.total(terms, self.axis, self.keep_dims)
         if self.p in (0, 1):
             return total
+        if self.p == 2:
+            return arithmetic.flat_root(total)
         is_nonzero = ne(total, full_like(total, 0))
-        safe = select(is_nonzero, total, full_like(total, 1))
-        root = arithmetic.sqrt(safe) if self.p == 2 else arithmetic.power(safe, 1 / self.p)
+        root = arithmetic.power(select(is_nonzero, total, full_like(total, 1)), 1 / self.p)
         return select(is_nonzero, root, full_like(total, 0 if self.p > 0 else math.inf))
 
 
-class EqualCount(Primitive):
+class EqualCount(WithoutAttributes):
     """How many elements are equal, with the shape (1,) and the inputs' dtype."""
 
     def _apply(self, x: Any, y: Any) -> Value:
@@ -272,3 +274,7 @@ class EqualCount(Primitive):
             raise ValueError("needs tensors of one shape")
         count = reshaped(reducing.total(arithmetic.equal(x, y), None), (1,))
         return count if x.dtype is dtypes.bool_ else cast(count, x.dtype)
+
+
+_square_sum = arithmetic.formula(lambda x: reducing.total(x * x, None))
+SquareSumAll = applying("SquareSumAll", lambda x, y: (_square_sum(x), _square_sum(y)), "(x, y): (Σx², Σy²)")

@@ -14,7 +14,7 @@ from graphcell.tensor.operands import value_of
 from graphcell.tensor.operators.images import channels_first, to_pair
 from graphcell.tensor.primitive import Primitive
 
-__all__ = ["ResizeBilinear", "ResizeNearestNeighbor"]
+__all__ = ["ResizeBilinear", "ResizeBilinearV2", "ResizeNearestNeighbor"]
 
 _SHARPNESS = -0.75  # of the cubic kernel, as in PyTorch and OpenCV
 
@@ -89,3 +89,14 @@ class ResizeBilinear(_Resize):
 
     def _resampled(self, x: Value, axis: int, sources: NDArray) -> Value:
         return linear(x, axis, sources)
+
+
+class ResizeBilinearV2(Primitive):
+    """(x, size): `ResizeBilinear` with the size as an input."""
+
+    def __init__(self, align_corners: bool = False, half_pixel_centers: bool = False) -> None:
+        ResizeBilinear(1, align_corners, half_pixel_centers)  # it checks them
+        self.align_corners, self.half_pixel_centers = align_corners, half_pixel_centers
+
+    def _apply(self, x: Any, size: Any) -> Value:
+        return ResizeBilinear(size, self.align_corners, self.half_pixel_centers)._apply(x)

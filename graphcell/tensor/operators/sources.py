@@ -18,7 +18,7 @@ from graphcell.tensor.primitive import Primitive
 from graphcell.tensor.promotion import inexact
 
 __all__ = [
-    "Eye", "Fill", "LinSpace", "Ones", "OnesLike", "Range", "ScalarToArray", "ScalarToTensor",
+    "Eye", "Fill", "FillV2", "LinSpace", "Ones", "OnesLike", "Range", "ScalarToArray", "ScalarToTensor",
     "TupleToArray", "Zeros", "ZerosLike",
 ]  # fmt: skip
 
@@ -73,6 +73,11 @@ class Range(Primitive):
 
 LinSpace = applying("LinSpace", _lin_space, "(start, stop, num): evenly spaced numbers, both ends included.")
 Fill = applying("Fill", _fill, "(dtype, shape, value): a tensor with that value everywhere.")
+FillV2 = applying(
+    "FillV2",
+    lambda shape, value: _fill(value_of(value).dtype, shape, value),
+    "(shape, value): `Fill` in its dtype.",
+)
 Zeros = applying("Zeros", lambda shape, dtype: _fill(dtype, shape, 0), "(shape, dtype): zeros.")
 Ones = applying("Ones", lambda shape, dtype: _fill(dtype, shape, 1), "(shape, dtype): ones.")
 ZerosLike = applying("ZerosLike", lambda x: full_like(value_of(x), 0), "Zeros with x's dtype and shape.")

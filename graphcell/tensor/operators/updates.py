@@ -7,7 +7,7 @@ from typing import Any
 
 from graphcell.ir.primitives.indexing import scatter, scatter_add
 from graphcell.ir.values import Value
-from graphcell.tensor.arguments import kind_of, to_flag
+from graphcell.tensor.arguments import kind_of, to_axis, to_flag, to_int
 from graphcell.tensor.operands import storable, value_of
 from graphcell.tensor.operators.elementwise import applying
 from graphcell.tensor.operators.gathers import coordinates
@@ -16,8 +16,9 @@ from graphcell.tensor.primitive import Primitive
 from graphcell.tensor.tensor import Tensor
 
 __all__ = [
-    "Assign", "AssignAdd", "AssignSub", "ScatterAdd", "ScatterNdAdd", "ScatterNdSub", "ScatterNdUpdate",
-    "ScatterSub", "ScatterUpdate", "TensorScatterAdd", "TensorScatterSub", "TensorScatterUpdate",
+    "Assign", "AssignAdd", "AssignSub", "IndexAdd", "ScatterAdd", "ScatterNdAdd", "ScatterNdSub",
+    "ScatterNdUpdate", "ScatterSub", "ScatterUpdate", "TensorScatterAdd", "TensorScatterSub",
+    "TensorScatterUpdate",
 ]  # fmt: skip
 
 
@@ -123,6 +124,21 @@ class ScatterNdSub(ScatterNdUpdate):
     """(param, indices, updates): subtracts at the coordinates on the last axis of `indices`, in place."""
 
     _place = staticmethod(_scatter_sub)
+
+
+class IndexAdd(Update):
+    """(x, indices, y): adds the slices of y to those of x at `indices` along `axis`, in place."""
+
+    def __init__(self, axis: int, use_lock: bool = True) -> None:
+        super().__init__(use_lock)
+        self.axis = to_int(axis, "axis")
+
+    def _apply(self, x: Any, indices: Any, y: Any) -> Value:
+        old = writable(x)._value
+        axis = to_axis(self.axis, old.ndim)
+        found = positions(indices, old.shape[axis], axis)
+        slices = old.type.with_shape(old.shape[:axis] + found.shape + old.shape[axis + 1 :])
+        return store(x, scatter_add(old, storable(y, slices), found, axis=axis))
 
 
 def _on_copy(update: _Scatter) -> Callable[..., Value]:

@@ -1,4 +1,4 @@
-"""The methods of Tensor that hand its contents to Python, NumPy and DLPack."""
+"""The methods that hand its contents to Python, NumPy and DLPack."""
 
 from __future__ import annotations
 
