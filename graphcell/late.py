@@ -18,13 +18,3 @@ def on_first_use(module: str, homes: dict[str, str]) -> Callable[[str], Any]:
         return found
 
     return find
-
-
-class LateModule:
-    """Stands for a module, which it imports when an attribute is read."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, attribute: str) -> Any:
-        return getattr(importlib.import_module(self._name), attribute)

@@ -12,6 +12,8 @@ from typing import Any
 
 from graphcell.backend.cpu.timing import now
 from graphcell.backend.measuring import StepTime, measuring
+from graphcell.backend.placement import is_on_gpu
+from graphcell.frontend.dispatch import Recording, setting
 from graphcell.ir.origin import Origin
 from graphcell.transforms.explain import compiled_call
 
@@ -159,7 +161,11 @@ def profile(
     if not isinstance(repeat, int) or isinstance(repeat, bool) or repeat < 1:
         raise ValueError(f"repeat must be a whole number, at least 1, got {repeat!r}.")
     call, calls = compiled_call(fn_or_cell), []
-    result = call(args, kwargs)
+    recording = Recording()
+    with setting(recording=recording):
+        result = call(args, kwargs)
+    if any(segment.graph and is_on_gpu(segment.graph) for segment in recording.segments):
+        raise NotImplementedError("profile times kernels on the CPU, and this call ran on a GPU.")
     with measuring() as steps:
         for _ in range(repeat):
             del result  # as a caller who drops it would, so that its memory is reused

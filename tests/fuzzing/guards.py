@@ -55,7 +55,9 @@ def guard_scratch(monkeypatch):
 
     monkeypatch.setattr(CpuKernel, "reserve", reserve)
     monkeypatch.setattr(assembly, "PARALLEL_WORK", math.inf)
-    monkeypatch.setattr(codegen, "_text", lambda kernel: os.urandom(16).hex())  # such code is for no cache
+    monkeypatch.setattr(
+        codegen, "cache_key", lambda kernel: os.urandom(16).hex()
+    )  # such code is for no cache
     monkeypatch.setenv("GRAPHCELL_CACHE_SIZE", "0")
 
 

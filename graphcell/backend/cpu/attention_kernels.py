@@ -14,12 +14,12 @@ from graphcell.backend.attention.kernel import Attention, Mixture, Rows
 from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.scratch_matrices import Matrix, Tile
 from graphcell.backend.cpu.transposition import transposed
-from graphcell.backend.llvm.evaluation import Lanes, Point, combine, combine_lanes
+from graphcell.backend.llvm.evaluation import Lanes, Point, combine_lanes
+from graphcell.backend.llvm.stores import Total
 from graphcell.backend.llvm.types import BOOL, Type
 from graphcell.backend.llvm.values import Value, larger, smaller, where
 from graphcell.backend.loops.expressions import Apply, Buffer, Expr, loads
 from graphcell.backend.loops.indices import ZERO, Axis, Index
-from graphcell.backend.loops.kernels import Store, identity
 from graphcell.integers import ceil_div, round_up
 from graphcell.ir.primitives.elementwise import maximum
 
@@ -302,15 +302,12 @@ class _Emitter:
             saved.update((expr, self.lines[expr]) for expr in needed if expr in self.lines)
 
         for stage in kernel.passes:
-            totals = {store: self.function.variable(self.start_of(store)) for store in stage.stores}
+            totals = {store: Total(self.function, store, width) for store in stage.stores}
             for _, point in sweep([store.value for store in stage.stores]):
                 for store, total in totals.items():
-                    assert store.reducer is not None
-                    combined = combine(store.reducer, total.value, point.real(store.value))
-                    total.value = point.in_used_lanes(combined, total.value)
+                    total.add(point.real(store.value), point)
             for store, total in totals.items():
-                assert store.reducer is not None
-                row.held[store.buffer] = combine_lanes(store.reducer, total.value)
+                row.held[store.buffer] = combine_lanes(total.reducer, total.value)
         for column, point in sweep(list(self.weights)):
             for expr, block in self.weights.items():
                 block.at(local, column).store(point.real(expr).splat(width))
@@ -319,11 +316,6 @@ class _Emitter:
             for offset in range(0, self.overhang, width):
                 block.at(local, end + offset).store(self.number(0, width))
         return row
-
-    def start_of(self, store: Store) -> Value:
-        assert store.reducer is not None
-        type = Type("float", 8 * store.buffer.dtype.itemsize).times(self.width)
-        return self.function.constant(type, identity(store.reducer, store.buffer.dtype))
 
     # ---------------------------------------------------------------- masks
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,12 +16,10 @@ from graphcell.backend.cpu.loading import loaded_code
 from graphcell.backend.cpu.loop_kernels import emit_loops, emit_repetition, emit_scatter
 from graphcell.backend.cpu.objects import object_codes
 from graphcell.backend.cpu.target import Target
-from graphcell.backend.fingerprints import is_built_in
 from graphcell.backend.llvm.functions import Function
 from graphcell.backend.locking import compiler_lock
-from graphcell.backend.loops.expressions import Apply
 from graphcell.backend.loops.kernels import Contraction, Kernel, Loops, Repetition, Scatter
-from graphcell.backend.loops.listing import listing
+from graphcell.backend.loops.listing import cache_key
 
 
 def emit_kernel(name: str, kernel: Kernel, target: Target) -> CpuKernel:
@@ -43,7 +40,7 @@ def emit_kernel(name: str, kernel: Kernel, target: Target) -> CpuKernel:
 
 def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[KernelCode]:
     setting = target.identity
-    names = [f"k{hashlib.sha256((setting + _text(kernel)).encode()).hexdigest()}" for kernel in kernels]
+    names = [f"k{hashlib.sha256((setting + cache_key(kernel)).encode()).hexdigest()}" for kernel in kernels]
     with compiler_lock:
         found: dict[str, Any] = {name: loaded_code(name) or disk_cache.load(name) for name in set(names)}
         missing = {name: kernel for name, kernel in zip(names, kernels) if found[name] is None}
@@ -59,9 +56,3 @@ def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[KernelCod
             found[name] = KernelCode(name, code, *size)
             disk_cache.store(name, found[name])
     return [found[name] for name in names]
-
-
-def _text(kernel: Kernel) -> str:
-    """A primitive from outside graphcell may mean something else next time, so no other text equals its."""
-    primitives = {expr.primitive for expr in kernel.expressions if isinstance(expr, Apply)}
-    return listing(kernel) if all(map(is_built_in, primitives)) else os.urandom(16).hex()

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from graphcell.backend.cpu.convention import CpuKernel
 from graphcell.backend.cpu.depth_blocks import DepthBlock, Step
 from graphcell.backend.cpu.lookahead import Lookahead, Work
-from graphcell.backend.cpu.loop_kernels import run_stores
 from graphcell.backend.cpu.nests import interleaving
 from graphcell.backend.cpu.operands import LeftOperand, RightOperand
 from graphcell.backend.cpu.tiling import Right, choose_tiling
+from graphcell.backend.llvm.stores import run_stores
 from graphcell.backend.llvm.values import Value, joined, multiply_add
 from graphcell.backend.loops.indices import ZERO, Index
 from graphcell.backend.loops.kernels import Contraction

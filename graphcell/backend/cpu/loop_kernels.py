@@ -2,49 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.nests import Nest, choose_nest, inner_points, outer_points, vectors
 from graphcell.backend.cpu.transposition import transposing_points
-from graphcell.backend.llvm import numbers
 from graphcell.backend.llvm.evaluation import Lanes, Point, combine, combine_lanes, power_of_two_above
-from graphcell.backend.llvm.numbers import Number
+from graphcell.backend.llvm.stores import Total, run_stores
 from graphcell.backend.loops.expressions import Buffer, Load, cost, loads, walk
 from graphcell.backend.loops.indices import ZERO, Index
-from graphcell.backend.loops.kernels import Choice, Loops, Repetition, Scatter, Stage, Store, identity
+from graphcell.backend.loops.kernels import Choice, Loops, Repetition, Scatter, Stage
 from graphcell.integers import ceil_div
 
 _HARDWARE_STREAMS = 32  # that a core prefetches by itself
 _STREAM_LEAD = 64  # elements
 _SCATTER_PIECE = 16  # vectors
-
-
-def run_stores(point: Point, stores: Sequence[Store], private: Set[Buffer]) -> None:
-    """All loads come first, because a result may share its storage with an operand."""
-    for store in stores:
-        point.held[store.buffer] = point.evaluate(store.value)
-    for store in stores:
-        if store.buffer not in private:
-            point.store(store.buffer, store.index, point.evaluate(store.value))
-
-
-class _Accumulator:
-    def __init__(self, code: CpuKernel, store: Store, width: int) -> None:
-        assert store.reducer is not None
-        self.reducer, dtype = store.reducer, store.buffer.dtype
-        start = numbers.constant(code.function, dtype, identity(self.reducer, dtype))
-        self._variables = [code.function.variable(part.splat(width)) for part in numbers.parts(start)]
-
-    @property
-    def value(self) -> Number:
-        return numbers.from_parts([variable.value for variable in self._variables])
-
-    def add(self, point: Point, term: Number) -> None:
-        before = self.value
-        after = point.in_used_lanes(combine(self.reducer, before, term), before)
-        for variable, part in zip(self._variables, numbers.parts(after)):
-            variable.value = part
 
 
 def emit_loops(code: CpuKernel, kernel: Loops) -> None:
@@ -88,7 +60,7 @@ def _sweep(
 ) -> None:
     nest = nest.widened_for(kernel, stage.stores) if nest.vector in nest.inner else nest
     plain = [store for store in stage.stores if store.reducer is None]
-    totals = {store: _Accumulator(code, store, nest.width) for store in stage.stores if store.reducer}
+    totals = {store: Total(code.function, store, nest.width) for store in stage.stores if store.reducer}
     read = {load.buffer for load in loads(store.value for store in stage.stores)}
     needed = read - {store.buffer for store in plain}
     in_row = kernel.inner.position * once.lanes.width + once.lanes.position
@@ -102,7 +74,7 @@ def _sweep(
             if store.reducer is None:
                 point.held[store.buffer] = point.evaluate(store.value)
             else:
-                totals[store].add(point, point.evaluate(store.value))
+                totals[store].add(point.evaluate(store.value), point)
         run_stores(point, plain, kernel.private)
         for store in stage.stores:
             if store.running:
