@@ -57,7 +57,7 @@ def guard_scratch(monkeypatch):
     monkeypatch.setattr(assembly, "PARALLEL_WORK", math.inf)
     monkeypatch.setattr(
         codegen, "cache_key", lambda kernel: os.urandom(16).hex()
-    )  # such code is for no cache
+    )  # it holds addresses
     monkeypatch.setenv("GRAPHCELL_CACHE_SIZE", "0")
 
 
