@@ -1,4 +1,4 @@
-"""Cases in which a shortcut of the lowering, or of attention's, would change the result."""
+"""Cases in which a shortcut of the lowering, or of attention's, would change the result or never end."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,9 @@ from graphcell.ir import dtypes
 from graphcell.ir.primitives import elementwise as e
 from graphcell.ir.primitives.composites import pad_last, softmax
 from graphcell.ir.primitives.contractions import matmul
+from graphcell.ir.primitives.indexing import gather
 from graphcell.ir.primitives.storage import put, unset
-from graphcell.ir.primitives.views import broadcast_to
+from graphcell.ir.primitives.views import broadcast_to, reshaped, transpose
 from tests.backend.oracle import agree, compiled, sample
 
 
@@ -44,6 +45,30 @@ def test_a_position_is_computed_before_anything_is_put_there():
     x, position = sample((5,)), np.array(0)
     found = compiled(function, x, position).run(x, position)
     np.testing.assert_array_equal(found, [[y, -y] for y in (x, x + 1)])
+
+
+def shuffled(x):
+    for shape in [(4, 3, 5, 8), (8, 5, 3, 4), (3, 8, 4, 5)] * 4:
+        x = transpose(reshaped(x, shape), perm=(3, 1, 0, 2))
+    return reshaped(x, (20, 24))
+
+
+def test_a_chain_of_shuffles_does_not_grow_without_bound():
+    def biased(queries, keys, bias):
+        scores = matmul(queries, keys, transpose_a=False, transpose_b=True) + shuffled(bias)
+        return matmul(softmax(scores, axes=(1,)), keys, transpose_a=False, transpose_b=False)
+
+    agree(shuffled, sample((480,)), exact=True)
+    agree(biased, sample((20, 8)), sample((24, 8)), sample((480,)))
+
+
+def test_a_tensor_that_indexes_itself_again_and_again_compiles():
+    def jumped(parents):
+        for _ in range(30):
+            parents = gather(parents, parents, axis=0)
+        return parents
+
+    agree(jumped, np.random.default_rng(0).permutation(50))
 
 
 def test_a_function_gives_the_same_bits_in_vectors_of_any_width():

@@ -33,6 +33,7 @@ def lower_attention(block: Block, *operands: Formula, body: Graph, weights: Sequ
     mixers = dict(zip(body.outputs, weights))
     parts = _Parts(next(node for node in body.nodes if node.primitive is matmul).outputs[0].shape)
     passes_before = dict.fromkeys(body.inputs, 0)
+    masks = set(body.inputs)  # and all else that the scores have no part in
     for node in body.nodes:
         (result,), inputs = node.outputs, [values[var] for var in node.inputs]
         level = max((passes_before[var] for var in node.inputs), default=0)
@@ -43,7 +44,10 @@ def lower_attention(block: Block, *operands: Formula, body: Graph, weights: Sequ
         elif node.primitive in _REDUCERS:
             values[result] = parts.reduce(node, inputs[0], level)
         else:
-            values[result] = _formula(node, inputs)
+            x = values[result] = _formula(node, inputs)
+            if masks.issuperset(node.inputs):
+                masks.add(result)
+                values[result] = block.store(x) if x.is_tangled else x
         passes_before[result] = level + (node.primitive in _REDUCERS)
     block.add_step(Launch(parts.kernel(), block.site))
     return [values[var] for var in body.outputs]

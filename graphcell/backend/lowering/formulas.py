@@ -28,6 +28,7 @@ from graphcell.ir.types import Shape
 
 Ints = Sequence[int]
 _CONFLICTING, _SKEW = 128, 16  # elements
+_MAX_DEPTH, _MAX_LOADS, _MAX_COST, _MAX_DIGITS = 24, 12, 200, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ class Formula:
     loads: int = 0
     depth: int = 0  # of formulas inside formulas
     permuted: bool = False  # what it loads may not be in row-major order
+    digits: int = 1  # at most this many copies of a coordinate end up in an index that it loads at
     _elements: dict[Coordinates, Expr] = field(default_factory=dict)
 
     @property
@@ -49,6 +51,16 @@ class Formula:
     def is_cheap(self) -> bool:
         """Computing an element again costs about as much as loading it."""
         return self.cost <= (0 if self.loads else 8)
+
+    @property
+    def is_tangled(self) -> bool:
+        """Reshapes and transpositions in turn may have made its indices huge, as they grow exponentially."""
+        return self.digits > _MAX_DIGITS
+
+    @property
+    def is_unwieldy(self) -> bool:
+        """It has grown so large that it should be stored. Fusion may still keep it in registers."""
+        return self.is_tangled or self.depth > _MAX_DEPTH or self.loads > _MAX_LOADS or self.cost > _MAX_COST
 
     def __getitem__(self, coordinates: Coordinates) -> Expr:
         if coordinates not in self._elements:
@@ -66,8 +78,12 @@ def derive(
     element: Callable[[Coordinates], Expr],
     cost: int = 0,
     repeats: int = 1,
+    digits: int = 1,
 ) -> Formula:
-    """A formula whose `element` evaluates each source `repeats` times, and does `cost` more."""
+    """A formula whose `element` evaluates each source `repeats` times, and does `cost` more.
+
+    It cuts a coordinate into at most `digits` of a source's.
+    """
     distinct = set(sources)
     return Formula(
         dtype,
@@ -77,6 +93,7 @@ def derive(
         repeats * sum(source.loads for source in distinct),
         1 + max(source.depth for source in distinct),
         any(source.permuted for source in distinct),
+        digits * max(source.digits for source in distinct),
     )
 
 
@@ -157,9 +174,12 @@ def reshape(x: Formula, shape: Ints) -> Formula:
     if new == x.shape:
         return x
     groups = _reshape_groups(x.shape, new)
-    return view(
-        x, new, lambda at: [i for a, b in groups for i in unflatten(flatten(at[b], new[b]), x.shape[a])]
-    )
+
+    def element(at: Coordinates) -> Expr:
+        return x[tuple([i for a, b in groups for i in unflatten(flatten(at[b], new[b]), x.shape[a])])]
+
+    joined = [sum(dim > 1 for dim in x.shape[old]) for old, _ in groups]
+    return derive([x], x.dtype, new, element, digits=max([1, *joined]))
 
 
 def broadcast(x: Formula, shape: Ints) -> Formula:
@@ -178,7 +198,7 @@ def transpose(x: Formula, perm: Ints) -> Formula:
     def element(at: Coordinates) -> Expr:
         return x[tuple([at[i] for i in back])]
 
-    return Formula(x.dtype, shape, element, x.cost, x.loads, x.depth + 1, permuted=True)
+    return Formula(x.dtype, shape, element, x.cost, x.loads, x.depth + 1, permuted=True, digits=x.digits)
 
 
 def reverse(x: Formula, axes: Ints) -> Formula:

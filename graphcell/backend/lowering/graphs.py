@@ -20,10 +20,6 @@ from graphcell.ir.primitive import Primitive
 from graphcell.ir.primitives import control, effects, elementwise, messages, sources, stacks
 from graphcell.ir.values import NDArray, Var
 
-# A formula that grows past these is stored. Fusion may still keep it in registers.
-_MAX_DEPTH = 24
-_MAX_LOADS = 12
-_MAX_COST = 200
 _LARGE = 1 << 14  # elements
 _REPEATED_COST = 8
 
@@ -87,7 +83,7 @@ class _Lowering:
             for var, x in zip(node.outputs, results):
                 if var in targets and (users[var] == 0 or not x.is_cheap):
                     x = formulas.stored(block.buffer_of(x, replaces=targets[var]), x.shape)
-                elif x.depth > _MAX_DEPTH or x.loads > _MAX_LOADS or x.cost > _MAX_COST:
+                elif x.is_unwieldy:
                     x = block.store(x)
                 elif users[var] > 1 and (var in viewed or not _is_cheaper_to_repeat(x)):
                     x = block.reusable(x)

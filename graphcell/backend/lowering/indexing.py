@@ -35,9 +35,10 @@ def gather(block: Block, x: Formula, *indices: Formula, axis: int) -> Formula:
     shape = x.shape[:axis] + indices[0].shape + x.shape[end:]
     if x.size == 0:
         return formulas.constant(x.dtype, shape, 0)
-    if math.prod(shape) > x.size:
+    is_own_index = x in indices
+    if math.prod(shape) > x.size or is_own_index:
         x = block.reusable(x)
-    if math.prod(shape) > indices[0].size:
+    if math.prod(shape) > indices[0].size or is_own_index:
         indices = tuple(map(block.reusable, indices))
 
     def element(at: Coordinates) -> Expr:
