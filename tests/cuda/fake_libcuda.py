@@ -88,6 +88,8 @@ def install():
         command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", path, "-x", "c", "-"]
         subprocess.run(command, input=SOURCE, text=True, check=True)
         library = ctypes.CDLL(str(path))
+    # Older bindings ask the driver for this function too.
+    addresses[b"cuGetProcAddress"] = ctypes.cast(library.cuGetProcAddress_v2, ctypes.c_void_p).value
     ctypes.c_void_p.in_dll(library, "resolve").value = ctypes.cast(resolve, ctypes.c_void_p).value
     kept.append((functions, resolve, library))
 

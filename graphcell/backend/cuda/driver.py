@@ -92,5 +92,6 @@ def started(api: Any, is_emulated: bool = False) -> Driver | str:
         return found if found.cuDeviceGetCount() else no_device
     except CudaError as error:
         return no_device if error.code == NO_DEVICE else f"the NVIDIA driver does not start ({error})"
-    except (RuntimeError, OSError):  # the bindings load the driver's library at their first call
-        return "no NVIDIA driver is installed"
+    except (RuntimeError, OSError) as error:  # the bindings load the driver's library at their first call
+        detail = str(error).partition("\n")[0]
+        return f"no NVIDIA driver is installed, or none that cuda-bindings can use ({detail})"
