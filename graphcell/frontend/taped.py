@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphcell.backend.placement import GPU_RULES
-from graphcell.ir.autodiff import Tape, active_tapes, pull_back
+from graphcell.ir.autodiff import Tape, active_tapes, pull_back_flagged
+from graphcell.ir.cotangents import Flagged, settled
 from graphcell.ir.graph import Graph, replay, trace
-from graphcell.ir.primitive import Cotangents, Primitive, Step
+from graphcell.ir.primitive import Cotangents, Primitive, Step, contents
 from graphcell.ir.primitives.elementwise import stop_gradient
+from graphcell.ir.primitives.messages import connection
 from graphcell.ir.values import Array, Value
 
 Compile = Callable[[Graph], Any]
+
+
+class _Backward(NamedTuple):
+    """`graph` takes the inputs and the given cotangents. It gives cotangents, and then their flags."""
+
+    graph: TapedGraph
+    reached: list[int]  # the inputs that it gives a cotangent
+    uncertain: list[int]  # those of them that only some runs reach
 
 
 class TapedGraph:
     def __init__(self, graph: Graph, compile_graph: Compile) -> None:
         self.graph, self.executable, self._compile = graph, compile_graph(graph), compile_graph
         self._varied_by_input: dict[tuple[bool, ...], list[bool]] = {}
-        self._backward: dict[Any, tuple[TapedGraph, list[int]]] = {}
+        self._backward: dict[Any, _Backward] = {}
 
     def __call__(self, *values: Value) -> Sequence[Value]:
         tapes = active_tapes()
@@ -44,30 +54,37 @@ class TapedGraph:
             trace(probe, self.graph.input_types)
         return self._varied_by_input[tracked]
 
-    def backward(self, needed: tuple[bool, ...], seeded: tuple[bool, ...]) -> tuple[TapedGraph, list[int]]:
-        """A graph from the inputs and the given cotangents, and the inputs whose cotangents it returns."""
+    def backward(self, needed: tuple[bool, ...], seeded: tuple[bool, ...]) -> _Backward:
         if (needed, seeded) not in self._backward:
             count = len(self.graph.inputs)
             reached: list[int] = []
+            uncertain: list[int] = []
 
             def function(*values: Value) -> list[Value]:
                 given = iter(values[count:])
-                found = pull_back(
-                    self.graph, values[:count], needed, [next(given) if s else None for s in seeded]
-                )
-                reached.extend(i for i, cotangent in enumerate(found) if cotangent is not None)
-                return [cotangent for cotangent in found if cotangent is not None]
+                seeds = [next(given) if is_seeded else None for is_seeded in seeded]
+                found = pull_back_flagged(self.graph, values[:count], needed, seeds)
+                cotangents = {i: settled(g) for i, g in enumerate(found) if g is not None}
+                flags = {i: g.flag for i, g in enumerate(found) if isinstance(g, Flagged)}
+                reached.extend(cotangents)
+                uncertain.extend(flags)
+                return [*cotangents.values(), *flags.values()]
 
             seeds = [type_ for type_, is_seeded in zip(self.graph.output_types, seeded) if is_seeded]
             graph = trace(function, [*self.graph.input_types, *seeds])
-            self._backward[needed, seeded] = TapedGraph(graph, self._compile), reached
+            self._backward[needed, seeded] = _Backward(TapedGraph(graph, self._compile), reached, uncertain)
         return self._backward[needed, seeded]
 
 
 def _gradient(step: Step, cotangents: Cotangents) -> Cotangents:
     seeded = tuple(cotangent is not None for cotangent in cotangents)
-    backward, reached = step.params["callee"].backward(tuple(step.needed), seeded)
-    found = dict(zip(reached, backward(*step.inputs, *[g for g in cotangents if g is not None])))
+    backward, reached, uncertain = step.params["callee"].backward(tuple(step.needed), seeded)
+    results = backward(*step.inputs, *[g for g in cotangents if g is not None])
+    found = dict(zip(reached, results))
+    if connection.communicator is None:  # in a job, zeros keep the ranks' backward passes in step
+        for position, flag in zip(uncertain, results[len(reached) :]):
+            if not contents(flag):
+                del found[position]
     return [found.get(position) for position in range(len(step.inputs))]
 
 
