@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -344,6 +345,8 @@ def assign(trace: Trace, target: Any, name: str, value: Any) -> None:
         control.split(trace, target, lambda option: assign(trace, option, name, value))
     elif isinstance(target, type) and type(target).__setattr__ is type.__setattr__ and not _is_sealed(target):
         containers.store(trace, trace.world.namespace(target), name, value)
+    elif target is sys:  # held back, `sys.stdout = log` would miss the prints that follow it
+        raise Unsupported(f"assigning to `sys.{name}`")
     elif isinstance(target, types.ModuleType):
         containers.store(trace, instance_dict(trace, target), name, value)
     else:

@@ -88,9 +88,10 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
         entry = attributes.type_of(callee).__call__ if own else Primitive.__call__
         return static.apply_operator(trace, entry, [callee, *args], kwargs)
     if purity.is_operator(callee):
-        if args and isinstance(args[0], Outside) and isinstance(args[0].real, Primitive):
-            if callee.__name__ not in ("__call__", "attrs"):
-                raise Unsupported(f"`{static.name_of(callee)}` changes an operator from outside")
+        if args and _changes_operator(callee, args[0]) and (trace.depth or isinstance(args[0], Outside)):
+            raise Unsupported(
+                f"`{static.name_of(callee)}` changes an operator from outside, or under a tensor's control"
+            )
         return static.apply_operator(trace, callee, args, kwargs)
     if owner is not None and args:
         if owner in containers.TYPES and issubclass(attributes.type_of(args[0]), owner):
@@ -106,6 +107,14 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
             f"`{static.name_of(callee)}` is neither Python code that can be parsed nor known to be pure"
         )
     return static.fold(trace, callee, args, kwargs) if kwargs else operators.on_numbers(trace, callee, *args)
+
+
+def _changes_operator(method: Any, receiver: Any) -> bool:
+    """Which nothing could hold back or undo."""
+    return issubclass(attributes.type_of(receiver), Primitive) and method.__name__ not in (
+        "__call__",
+        "attrs",
+    )
 
 
 # ---------------------------------------------------------------- Python functions

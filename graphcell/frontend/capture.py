@@ -173,6 +173,7 @@ def some_statements(
     def evaluate(trace: Trace, taping: bool) -> Epilogue:
         world, positions = trace.world, {name: i for i, name in enumerate(sorted(scope.locals))}
         outside = world.adopt(function, Source("callee", "callee"))
+        trace.parameter_names = {"callee": function.__name__}
 
         def cell(name: str) -> Any:
             return world.read(cells[positions[name]], f"args[{positions[name]}]", name)

@@ -82,6 +82,7 @@ class Program:
     def __init__(self, name: str, build: Build) -> None:
         self._name, self._build = name, build
         self._sites: dict[Any, Site] = {}
+        self._version = _settings.version  # sites for earlier settings are never used again
         self._warned: set[str] = set()
         # The segment that ran the latest whole call, and the version of the settings that it is for.
         self.latest: tuple[int, Any] = (-1, None)
@@ -91,8 +92,8 @@ class Program:
         key = place, _settings.version, protocol.gradients.depth > 0, precision.dtype
         found = self._sites.get(key)
         if found is None:
-            if len(self._sites) >= _MOST_SITES or any(other[1] != key[1] for other in list(self._sites)[:1]):
-                self._sites = {}
+            if len(self._sites) >= _MOST_SITES or self._version != _settings.version:
+                self._sites, self._version = {}, _settings.version
             name = self._name if function is None else function.__qualname__
             is_own = function is not None and is_own_file(function.__code__.co_filename)
             found = self._sites.setdefault(key, Site(None if is_own else name, self._warned))

@@ -162,7 +162,6 @@ def apply(function: Any, *operands: Any) -> Number:
         values = [e.cast(value, dtypes.int64) for value in values]
     if len(values) == 1:
         return Number(_unary(function, values[0]))
-    function = operator.pow if function is pow else function
     table = _ARITHMETIC | _COMPARISONS | ({} if float in kinds else _BITWISE)
     if len(values) != 2 or function not in table:
         raise NeedsValue

@@ -78,9 +78,13 @@ def dataclass_method(trace: Trace, method: Any, args: Sequence[Any], kwargs: dic
     if cls is not None and name == "__eq__":
         names = tuple(field.name for field in dataclasses.fields(cls) if field.compare)
         return calls.call_own(trace, prelude.fields_equal, names, *args)
-    if cls is None or name != "__init__" or len(dataclasses.fields(cls)) != len(cls.__dataclass_fields__):
+    if cls is None or name != "__init__" or _has_init_variables(cls):
         raise Unsupported(f"`{bases[0].__name__}.{name}`, which `dataclasses` wrote")
     return _fill_dataclass(trace, cls, args[0], args[1:], kwargs)
+
+
+def _has_init_variables(cls: Any) -> bool:
+    return any(field._field_type.name == "_FIELD_INITVAR" for field in cls.__dataclass_fields__.values())
 
 
 def _fill_dataclass(

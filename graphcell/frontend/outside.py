@@ -139,7 +139,7 @@ class World:
             stand_in, first = self._known[id(real)]
             guards.require(f"{source.code} is {first.code}", f"{source.path} is {first.path}")
             return stand_in
-        if not source.path.endswith("."):  # a namespace is always a dict
+        if not source.path.endswith(".") and type(real) is not types.CellType:  # a namespace or a variable
             guards.require_type(source, type(real))
         if isinstance(real, tuple | slice | types.MethodType) or type(real) in (functools.partial, super):
             return self._compound(real, source, derived)

@@ -14,6 +14,7 @@ import numpy as np
 
 from graphcell.frontend import attributes, control, iteration, static
 from graphcell.frontend.errors import Unsupported
+from graphcell.frontend.numbers import require
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     Host,
@@ -28,6 +29,7 @@ from graphcell.frontend.values import (
     with_parts,
 )
 from graphcell.ir.primitives.effects import log
+from graphcell.ir.primitives.elementwise import abs_
 from graphcell.ir.values import Array, NDArray, Value
 from graphcell.tensor.box import Box
 
@@ -133,10 +135,20 @@ def deferred(trace: Trace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not any(isinstance(leaf, (Box, Number, Text)) for leaf in static.leaves(trace, (args, kwargs))):
         return static.fold(trace, function, args, kwargs)
     compute, needs = _later(trace, function, args, kwargs)
-    # A bad format must raise here, and not once the call's other effects have happened.
     if all(value.type.size <= _LARGEST_TRIAL for value in needs):
-        static.attempt(compute, *[np.zeros(value.shape, value.dtype.numpy) for value in needs])
+        _try_out(compute, needs)
     return Text(compute, tuple(needs))
+
+
+def _try_out(compute: Callable[..., str], needs: Sequence[Value]) -> None:
+    """A bad format must stop the graph, and not raise once the call's other effects have happened."""
+    fills = {value: np.nan for value in needs if value.dtype.kind == "float"}
+    static.attempt(compute, *[np.zeros(value.shape, value.dtype.numpy) for value in needs])
+    try:
+        compute(*[np.full(value.shape, fills.get(value, 0), value.dtype.numpy) for value in needs])
+    except ValueError as error:  # as from "%d"
+        for value in fills:
+            require(abs_(value) < np.inf, error)
 
 
 def is_deferred_operation(trace: Trace, function: Any, a: Any, b: Any) -> bool:

@@ -12,7 +12,7 @@ from graphcell.context import GRAPH_MODE, ParallelMode, _parallel, _settings
 from graphcell.frontend import source
 from graphcell.frontend.dispatch import CheckFailed, Program, current, is_ordinary, repeat_in_python
 from graphcell.frontend.guards import MISS
-from graphcell.frontend.protocol import parsed_as
+from graphcell.frontend.protocol import Scoped, parsed_as
 from graphcell.ir.dtypes import DType
 from graphcell.ir.origin import is_own_file
 from graphcell.ir.types import Shape
@@ -21,6 +21,13 @@ from graphcell.transforms import pipeline
 
 _FULL_TRACEBACKS = os.environ.get("GRAPHCELL_FULL_TRACEBACK") == "1"
 _BOUND = (types.MethodType, functools.partial)
+_JIT_CHOICES: dict[str, tuple[Any, ...]] = {
+    "fullgraph": (False, True),
+    "capture_mode": ("ast", "bytecode"),
+    "jit_level": ("O0", "O1", "O2"),
+    "dynamic": (0, 1),
+    "backend": ("", "ms_backend"),
+}
 Signature = tuple[tuple[Shape, DType], ...]
 
 
@@ -89,7 +96,7 @@ _compiled_of = vars(Compilable)["_compiled"].__get__  # passes by a subclass's `
 
 
 def new_program(name: str) -> Program:
-    return Program(name, lambda capture: pipeline.build(capture))
+    return Program(name, pipeline.build)
 
 
 def hide_own_frames(error: BaseException) -> None:
@@ -109,6 +116,8 @@ def hide_own_frames(error: BaseException) -> None:
 
 
 class CompiledFunction(Compilable):
+    """What `ms_function` gives."""
+
     _always_compiles = True
 
     def __init__(self, function: Callable[..., Any], signature: Signature, strict: bool) -> None:
@@ -151,11 +160,16 @@ def ms_function(
 
     `obj` is bound as the first argument. The tensors among the arguments must have the shapes and dtypes
     of `input_signature`. With `strict`, code that only Python can run raises `FallbackError`.
+    A Cell gives a function that calls it. A Cell's class is returned, with its `construct` compiled.
     """
     if fn is None:
         return lambda fn: ms_function(fn, obj, input_signature, strict=strict)
     if isinstance(fn, (staticmethod, classmethod)):
         return type(fn)(ms_function(fn.__func__, obj, input_signature, strict=strict))
+    if isinstance(fn, type) and issubclass(fn, Scoped):
+        cell_class: Any = fn
+        cell_class.construct = ms_function(cell_class.construct, obj, input_signature, strict=strict)
+        return cell_class
     if not callable(fn) or isinstance(fn, type):
         raise TypeError(f"ms_function compiles a function, a method or a Cell, not {fn!r}.")
     if not isinstance(strict, bool):
@@ -173,9 +187,26 @@ def _signature(given: Any) -> Signature:
     return tuple((tensor.shape, tensor.dtype) for tensor in tensors)
 
 
-def jit(fn: Callable[..., Any] | None = None, input_signature: Any = None, *, strict: bool = False) -> Any:
-    """The 2.x name of `ms_function`. `jit.to_static` is a third."""
-    return ms_function(fn, None, input_signature, strict=strict)
+def jit(
+    fn: Callable[..., Any] | None = None,
+    input_signature: Any = None,
+    *,
+    strict: bool = False,
+    fullgraph: bool = False,
+    capture_mode: str = "ast",
+    jit_level: str = "O0",
+    dynamic: int = 0,
+    backend: str = "",
+) -> Any:
+    """The 2.x name of `ms_function`, in which `fullgraph` means `strict`. `jit.to_static` is a third name.
+
+    `capture_mode`, `jit_level`, `dynamic` and `backend` only tune MindSpore's speed, and have no effect.
+    """
+    tuning = {"capture_mode": capture_mode, "jit_level": jit_level, "dynamic": dynamic, "backend": backend}
+    for name, value in (tuning | {"fullgraph": fullgraph}).items():
+        if value not in _JIT_CHOICES[name]:
+            raise ValueError(f"jit: {name} must be one of {_JIT_CHOICES[name]}, got {value!r}.")
+    return ms_function(fn, None, input_signature, strict=strict or bool(fullgraph))
 
 
 jit.to_static = jit  # type: ignore[attr-defined]

@@ -17,6 +17,8 @@ from graphcell.transforms.compiled import Compilable, ms_function
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """How one call ran. Printing it shows all but the result."""
+
     result: Any  # what the call returned
     segments: int  # how many native segments ran
     compilations: int  # how often the code that ran has been compiled so far

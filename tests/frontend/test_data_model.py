@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import io
 import math
 import sys
 import threading
@@ -16,6 +17,7 @@ import weakref
 import numpy as np
 import pytest
 
+import graphcell as gc
 from graphcell import Parameter, Tensor, nn, ops
 from tests.frontend.oracle import agrees, f32, scenario
 
@@ -24,6 +26,7 @@ Pair = collections.namedtuple("Pair", "function trace")
 
 @dataclasses.dataclass
 class Point:
+    AXES: typing.ClassVar[int] = 2
     x: int
     y: int = 0
 
@@ -148,6 +151,12 @@ def names_what_it_defines():
         lambda: (dict(trace=1), "{function}".format(function=2), Pair(function=1, trace=2)._replace(trace=3)),  # noqa: UP032
         lambda: (types.SimpleNamespace(trace=1), functools.partial(dict, function=3)()),
         lambda: unpacked_in_place(lambda: None),
+        lambda: (
+            isinstance([], typing.Sequence),
+            isinstance(1, typing.Callable),
+            pow(f32(3), 2),
+            pow(3, 2, 5),
+        ),
     ],
 )
 def test_compiles_whole(function):
@@ -205,6 +214,34 @@ def test_an_exception_that_needs_its_init_may_stand_in_a_branch():
         return x
 
     agrees(checked, f32(1), f32(6), f32(-1), raises=True)
+
+
+def test_an_operator_that_a_branch_changes():
+    def total(x):
+        reduce = ops.ReduceSum()
+        if x[0] > 0:
+            reduce.add_prim_attr("keep_dims", True)
+        return reduce(x)
+
+    agrees(total, f32([1]), f32([-1]), strict=False)
+
+
+def test_a_print_goes_to_the_stream_of_its_moment():
+    def redirected(log):
+        console, sys.stdout = sys.stdout, log
+        print("logged")
+        sys.stdout = console
+
+    gc.jit(redirected)(log := io.StringIO())
+    assert log.getvalue() == "logged\n"
+
+
+def test_a_format_that_refuses_a_value_raises_at_its_place():
+    def logged(x, log):
+        log.append(round(x))
+        log.append("%d" % x)  # noqa: UP031
+
+    agrees(logged, (f32(2.5), []), (f32(math.nan), []), (f32(math.inf), []), raises=True)
 
 
 def test_a_copy_of_a_chosen_tensor_is_a_tensor_of_its_own():

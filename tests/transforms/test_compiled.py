@@ -51,6 +51,25 @@ def test_input_signature_is_enforced():
             compiled(wrong)
 
 
+def test_a_copy_of_a_compiled_cell_keeps_its_input_signature():
+    with pytest.raises(ValueError, match="input_signature"):
+        copy.deepcopy(ms_function(nn.ReLU(), input_signature=f32(0)))(f32([1]))
+
+
+def test_jit_takes_a_cell_class_and_the_options_of_2_x():
+    @gc.jit(fullgraph=True, jit_level="O1", capture_mode="bytecode", backend="ms_backend", dynamic=1)
+    class Net(nn.Cell):
+        def construct(self, x):
+            return x.asnumpy()
+
+    with mode(context.PYNATIVE_MODE), pytest.raises(gc.FallbackError, match="asnumpy"):
+        Net()(f32(1))
+    with pytest.raises(ValueError, match="backend must be one of"):
+        gc.jit(backend="GE")
+    with pytest.raises(TypeError, match="input_signature must be"):
+        gc.jit(abs, 5)
+
+
 def test_compiled_things_pickle_and_copy():
     net = nn.Dense(2, 1)
     want = net(f32([[1, 2]]))

@@ -45,6 +45,18 @@ def _binary(function: Any, trace: Trace, a: Any, b: Any) -> Any:
     return operators.binary(trace, function, a, b)
 
 
+@intrinsic(pow)
+def _power(trace: Trace, base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return operators.binary(trace, operator.pow, base, exp)
+    return operators.on_numbers(trace, pow, base, exp, mod)
+
+
+@intrinsic(round)
+def _rounded(trace: Trace, number: Any, ndigits: Any = None) -> Any:
+    return operators.on_data(trace, round, number, *([] if ndigits is None else [ndigits]))
+
+
 @family(abs, operator.abs, operator.neg, operator.pos, operator.invert)
 def _unary(function: Any, trace: Trace, x: Any) -> Any:
     return operators.unary(trace, function, x)

@@ -17,6 +17,7 @@ from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import ABSENT, Address, Method, Outside, Partial, Super, Symbolic
 
 _ORDERINGS = [getattr(object, f"__{name}__") for name in ("lt", "le", "gt", "ge")]
+_ALIASES = (type(typing.Sequence), type(typing.Tuple), type(typing.Callable))  # noqa: UP006
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 written_in_python(
@@ -89,6 +90,8 @@ def _set_directly(trace: Trace, target: Any, name: Any, value: Any) -> None:
 def _isinstance(trace: Trace, value: Any, classes: Any) -> bool:
     if isinstance(classes, tuple):
         return any(_isinstance(trace, value, cls) for cls in classes)
+    if attributes.type_of(classes) in _ALIASES:
+        classes = attributes.get(trace, classes, "__origin__")
     if isinstance(classes, Symbolic):
         raise Unsupported("`isinstance` with something that is not a class")
     if isinstance(classes, type) and type(classes).__instancecheck__ not in _BY_CLASS_ALONE:
