@@ -6,44 +6,78 @@ in the metadata, whose arrays are the tensors named "trainer/0", "trainer/1" and
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from graphcell.ir import dtypes
 from graphcell.ir.values import NDArray
 from graphcell.tensor.tensor import Tensor
 from graphcell.train.serialization import CheckpointError
-from graphcell.train.serialization.safetensors_file import read_safetensors, write_safetensors
+from graphcell.train.serialization.ckpt_file import read_ckpt
+from graphcell.train.serialization.errors import other_version, unreadable
+from graphcell.train.serialization.formats import TRAINER_PREFIX, TRAINER_VERSION_KEY, find, format_of
+from graphcell.train.serialization.safetensors_file import read_metadata, read_safetensors, write_safetensors
 
-VERSION = 1
-_VERSION_KEY, _STATE_KEY, _PREFIX = "trainer_version", "trainer_state", "trainer/"
-_SEQUENCES = {"tuple": tuple, "set": set}
+VERSION = "1"
+_STATE_KEY = "trainer_state"
+# How each kind is made: from the tensor that it names, or from its decoded content.
+_FROM_ARRAY: dict[str, Callable[[NDArray], Any]] = {
+    "array": np.array,
+    "tensor": Tensor,
+    "scalar": lambda array: array[()],
+    "bytes": lambda array: array.tobytes(),
+}
+_FROM_CONTENT: dict[str, Callable[[Any], Any]] = {
+    "dict": dict,
+    "tuple": tuple,
+    "set": set,
+    "path": Path,
+    "dtype": dtypes.from_name,
+    "namespace": lambda items: argparse.Namespace(**items),
+}
 
 
-def write(path: str | os.PathLike[str], checkpoint: Mapping[str, Any]) -> None:
+def write(path: Path, checkpoint: Mapping[str, Any]) -> None:
     arrays: dict[str, NDArray] = {}
     state = {key: _encoded(value, arrays, key) for key, value in checkpoint.items() if key != "state_dict"}
     weights = {name: np.asarray(value) for name, value in checkpoint["state_dict"].items()}
-    write_safetensors(path, weights | arrays, {_VERSION_KEY: str(VERSION), _STATE_KEY: json.dumps(state)})
+    write_safetensors(path, weights | arrays, {TRAINER_VERSION_KEY: VERSION, _STATE_KEY: json.dumps(state)})
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Any other safetensors file is read as weights alone."""
+def read(path: Path) -> dict[str, Any]:
+    """A file that no Trainer wrote is read as weights alone."""
+    path = find(path)
+    if format_of(path) == "ckpt":
+        return {"state_dict": {name: x for name, x in read_ckpt(path).items() if not isinstance(x, str)}}
     arrays, metadata = read_safetensors(path)
-    if (version := metadata.get(_VERSION_KEY, str(VERSION))) != str(VERSION):
-        raise CheckpointError(
-            f"{path} is a Trainer checkpoint of version {version}, but this graphcell reads {VERSION}."
-        )
+    if (version := metadata.get(TRAINER_VERSION_KEY, VERSION)) != VERSION:
+        raise unreadable(path, other_version(version, VERSION))
     try:
-        state = {
-            key: _decoded(value, arrays) for key, value in json.loads(metadata.get(_STATE_KEY, "{}")).items()
-        }
+        document = json.loads(metadata.get(_STATE_KEY, "{}"))
+        state = {key: _decoded(value, arrays) for key, value in document.items()}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise CheckpointError(f"The Trainer's state in {path} is corrupt: {error!r}.") from None
-    return state | {"state_dict": {name: a for name, a in arrays.items() if not name.startswith(_PREFIX)}}
+    weights = {name: array for name, array in arrays.items() if not name.startswith(TRAINER_PREFIX)}
+    return state | {"state_dict": weights}
+
+
+def has_weights_only(path: Path) -> bool:
+    """From its header. False for a damaged file or a later version, which `read` then reports."""
+    try:
+        if format_of(path) == "ckpt":
+            return True
+        metadata = read_metadata(path)
+        if metadata is None or metadata.get(TRAINER_VERSION_KEY, VERSION) != VERSION:
+            return False
+        return "optimizer_states" not in json.loads(metadata.get(_STATE_KEY, "{}"))
+    except (ValueError, TypeError, RecursionError):
+        return False
 
 
 def is_storable(value: Any) -> bool:
@@ -56,29 +90,39 @@ def is_storable(value: Any) -> bool:
 
 def _encoded(value: Any, arrays: dict[str, NDArray], where: str) -> Any:
     """JSON's scalars and lists stand for themselves. Anything else is an object of one key, its kind."""
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list):
-        return [_encoded(item, arrays, where) for item in value]
-    if isinstance(value, tuple | set):
-        return {"set" if isinstance(value, set) else "tuple": _encoded(list(value), arrays, where)}
-    if isinstance(value, Mapping):
-        items = [
-            [_encoded(k, arrays, where), _encoded(v, arrays, f"{where}[{k!r}]")] for k, v in value.items()
-        ]
-        return {"dict": items}
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, np.generic):
-        return _encoded(value.item(), arrays, where)
-    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind not in "OSUMm":
-        name = f"{_PREFIX}{len(arrays)}"
-        arrays[name] = array
-        return {"tensor" if isinstance(value, Tensor) else "array": name}
+    match value:
+        case None | bool() | int() | float() | str():
+            return value
+        case list():
+            return [_encoded(item, arrays, where) for item in value]
+        case tuple() | set():
+            return {"set" if isinstance(value, set) else "tuple": _encoded(list(value), arrays, where)}
+        case Mapping():
+            pairs = [(key, item, f"{where}[{key!r}]") for key, item in value.items()]
+            return {"dict": [_encoded([key, item], arrays, place) for key, item, place in pairs]}
+        case argparse.Namespace():
+            return {"namespace": _encoded(vars(value), arrays, where)}
+        case os.PathLike():
+            return {"path": os.fsdecode(value)}
+        case dtypes.DType():
+            return {"dtype": value.name}
+        case bytes():
+            return {"bytes": _stored(np.frombuffer(value, np.uint8), arrays)}
+    if hasattr(type(value), "__array__") and (array := np.asarray(value)).dtype.kind not in "OSUMm":
+        kind = (
+            "tensor" if isinstance(value, Tensor) else "scalar" if isinstance(value, np.generic) else "array"
+        )
+        return {kind: _stored(array, arrays)}
     raise TypeError(
         f"A checkpoint cannot hold {where}, a {type(value).__name__}. Nothing is pickled: "
-        "use numbers, strings, tensors, arrays, lists, tuples, sets and dicts."
+        "use numbers, strings, bytes, paths, tensors, arrays, lists, tuples, sets and dicts."
     )
+
+
+def _stored(array: NDArray, arrays: dict[str, NDArray]) -> str:
+    name = f"{TRAINER_PREFIX}{len(arrays)}"
+    arrays[name] = array
+    return name
 
 
 def _decoded(value: Any, arrays: Mapping[str, NDArray]) -> Any:
@@ -87,8 +131,6 @@ def _decoded(value: Any, arrays: Mapping[str, NDArray]) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    if kind == "array":
-        return np.array(arrays[content])
-    if kind == "tensor":
-        return Tensor(arrays[content])
-    return dict(_decoded(content, arrays)) if kind == "dict" else _SEQUENCES[kind](_decoded(content, arrays))
+    if kind in _FROM_ARRAY:
+        return _FROM_ARRAY[kind](arrays[content])
+    return _FROM_CONTENT[kind](_decoded(content, arrays))

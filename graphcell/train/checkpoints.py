@@ -7,41 +7,39 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphcell.train import checkpoint_file, weights
+from graphcell.train import checkpoint_file, hyperparameters, weights
 from graphcell.train.fit_loop import FitLoop
 from graphcell.train.hooks import overridden
 from graphcell.train.progress import Progress
 from graphcell.train.run import Run
 from graphcell.train.serialization import CheckpointError
+from graphcell.train.serialization.formats import to_path
 from graphcell.train.serialization.matching import assign
 
 if TYPE_CHECKING:
     from graphcell.train.trainer import Trainer
 
 _OF_TRAINING = {
-    "progress",
-    "metrics",
-    "callbacks",
-    "optimizer_states",
-    "lr_schedulers",
-    "loss_scalers",
+    "progress", "metrics", "callbacks", "optimizer_states", "lr_schedulers", "loss_scalers", "world_size",
     "ranks",
-}
+}  # fmt: skip
 
 
-def save(trainer: Trainer, path: str | os.PathLike[str], weights_only: bool, together: bool) -> None:
+def save(trainer: Trainer, path: Any, weights_only: bool, together: bool) -> None:
     """With `together`, every rank calls this. Otherwise the file lacks the other ranks' own state."""
+    path = to_path("save_checkpoint", path, "filepath")
     model, ranks = trainer.get_model(), trainer._ranks
     checkpoint = {
         "epoch": trainer.current_epoch,
         "global_step": trainer.global_step,
         "state_dict": weights.arrays_of(model),
-        "hyper_parameters": {k: v for k, v in model.hparams.items() if checkpoint_file.is_storable(v)},
+        **hyperparameters.to_checkpoint(model.hparams, model._hparams_name),
     }
     if not weights_only:
-        training = trainer._training
+        training = trainer._training if model is trainer._fitted else None
         checkpoint |= training.state_dict(together) if isinstance(training, FitLoop) else training or {}
         checkpoint |= trainer_state(trainer)
         for callback in trainer.callbacks:
@@ -88,7 +86,7 @@ def load(run: Run, loop: FitLoop | None) -> None:
     trainer.ckpt_path = path = run.ranks.broadcast(_located(trainer, run.request.ckpt_path, loop is not None))
     if path is None:
         return
-    checkpoint = checkpoint_file.read(path)
+    checkpoint = checkpoint_file.read(Path(path))
     if loop is not None and not checkpoint.keys() >= _OF_TRAINING:
         raise CheckpointError(
             f"{path} has weights but no training state, so fit cannot resume from it. "
@@ -106,21 +104,22 @@ def load(run: Run, loop: FitLoop | None) -> None:
         for callback in trainer.callbacks:
             if hook := overridden(callback, "on_load_checkpoint"):
                 hook(trainer, model, checkpoint)
-        loop.resume(checkpoint["ranks"])
+        loop.resume(checkpoint)
 
 
-def _located(trainer: Trainer, given: Any, may_be_missing: bool) -> str | None:
+def _located(trainer: Trainer, given: Any, resumes: bool) -> str | None:
     if given == "best":
         best = trainer.checkpoint_callback and trainer.checkpoint_callback.best_model_path
         if not best:
             raise ValueError("ckpt_path='best' needs a ModelCheckpoint that has saved a checkpoint.")
         return best
     if given != "last":
-        return None if given is None else os.fsdecode(given)
+        return None if given is None else os.path.abspath(to_path("Trainer", given, "ckpt_path"))
     files = [path for callback in trainer.checkpoint_callbacks for path in callback._resumable(trainer)]
-    if files:
-        return str(max(files, key=lambda path: path.stat().st_mtime_ns))
-    if not may_be_missing:
+    for path in sorted(files, key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        if not resumes or not checkpoint_file.has_weights_only(path):
+            return str(path)
+    if not resumes:
         raise FileNotFoundError("ckpt_path='last' finds no checkpoint.")
     warnings.warn("ckpt_path='last' finds no checkpoint, so training starts afresh.", stacklevel=2)
     return None

@@ -26,10 +26,10 @@ def configuration_from(given: Any) -> Configuration:
         optimizers, schedulers = map(_listed, given)
         for item in optimizers:
             _add(found, item)
-        for index, scheduler in enumerate(schedulers):
-            paired = len(found.optimizers) == len(schedulers)
-            owner = found.optimizers[index if paired else 0] if paired or len(found.optimizers) == 1 else None
-            found.schedules.append(schedule_from(scheduler, owner, None))
+        owners = found.optimizers
+        if len(owners) != len(schedulers):
+            owners = [owners[0] if len(owners) == 1 else None] * len(schedulers)
+        found.schedules += [schedule_from(each, owner, None) for each, owner in zip(schedulers, owners)]
     else:
         for item in _listed(given):
             _add(found, item)

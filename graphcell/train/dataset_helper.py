@@ -43,6 +43,10 @@ class DatasetHelper:
     def __len__(self) -> int:
         return len(self._dataset) if self._steps is None else self._steps
 
+    def _release(self) -> None:
+        """Let go of a pass that is under way, and so of its threads."""
+        self._stream = None
+
     def sink_size(self) -> int:
         """The batches in one pass."""
         return len(self)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 from graphcell.train import random_state
@@ -32,19 +32,32 @@ class EvaluationLoop:
     def has_step(self) -> bool:
         return overridden(self._run.model, self._step_name) is not None
 
+    @property
+    def _step_takes_loader_index(self) -> bool:
+        return len(parameter_names(getattr(self._run.model, self._step_name))) > 2
+
     @functools.cached_property
     def feeds(self) -> list[Feed]:
         loaders = self.source() if self.source is not None and self.limit and self.has_step else None
         if loaders is None:
             return []
-        expected = len(parameter_names(getattr(self._run.model, self._step_name))) > 2
-        loaders = loaders if several_loaders(loaders, expected and self._kind != "predict") else [loaders]
+        if isinstance(loaders, Mapping):
+            loaders = list(loaders.values())
+        elif not several_loaders(loaders, self._step_takes_loader_index and self._kind != "predict"):
+            loaders = [loaders]
         feeds = [self._run.feed(loader, self.limit, self._kind == "predict") for loader in loaders]
         self._run.trainer._batch_counts[self._kind] = [feed.count for feed in feeds]
         return feeds
 
     def reload(self) -> None:
         vars(self).pop("feeds", None)
+
+    def state_dict(self) -> list[Any]:
+        return [feed.state_dict() for feed in self.feeds]
+
+    def load_state_dict(self, states: Sequence[Any]) -> None:
+        for feed, state in zip(self.feeds, states):
+            feed.load_state_dict(state)
 
     def generators(self) -> random_state.Generators:
         found = [feed.generators(f"{self._kind}{index}") for index, feed in enumerate(self.feeds)]
@@ -53,10 +66,8 @@ class EvaluationLoop:
     def evaluate(self, most_batches: int | None = None) -> list[dict[str, float]]:
         """The metrics of each loader."""
         run, kind, count = self._run, self._kind, len(self.feeds)
-        recorder, summarise = (
-            Recorder(run.entries, training=False),
-            overridden(run.model, f"{kind}_epoch_end"),
-        )
+        recorder = Recorder(run.entries, training=False)
+        summarise = overridden(run.model, f"{kind}_epoch_end")
         with self._evaluating():
             outputs = self._pass(recorder, most_batches, keeps_outputs=summarise is not None)
             run.publish(recorder.step)
@@ -102,25 +113,14 @@ class EvaluationLoop:
                 cell.training = mode
 
     def _pass(self, recorder: Recorder, most_batches: int | None, keeps_outputs: bool) -> list[list[Any]]:
-        run, feeds = self._run, self.feeds
-        step, outputs = run.plain_step(self._step_name), []
-        start, end = f"on_{self._kind}_batch_start", f"on_{self._kind}_batch_end"
-        arity = len(parameter_names(getattr(run.model, self._step_name)))
+        run, feeds, outputs = self._run, self.feeds, []
         early = recorder.taken()  # from the hooks before the first batch, so they belong to the summary
         for index, feed in enumerate(feeds):
-            suffix, kept = f"/dataloader_idx_{index}" if len(feeds) > 1 else "", []
-            which = [index] if arity > 2 or len(feeds) > 1 else []
-            receive = run.receiver(index)
             feed.agree_on_order()
-            for batch_idx, given in enumerate(itertools.islice(feed.batches(0), most_batches)):
-                batch = receive(given)
-                run.everyone.call(start, batch, batch_idx, optional=[index])
-                output = step(batch, batch_idx, *which)
-                run.everyone.call(end, output, batch, batch_idx, optional=[index])
-                self._record(recorder, sample_count(batch), suffix)
-                if keeps_outputs and (output is not None or self._kind == "predict"):
-                    kept.append(output)
-            outputs.append(kept)
+            with closing(feed.batches(0)) as batches:
+                results = self._steps(itertools.islice(batches, most_batches), index, recorder)
+                kept = [output for output in results if keeps_outputs]
+            outputs.append([output for output in kept if output is not None or self._kind == "predict"])
         run.entries[:0] = early
         if any(feed.is_single_use for feed in feeds):
             if self.loader_name not in run.request.loaders:
@@ -128,6 +128,23 @@ class EvaluationLoop:
             elif not recorder.samples and run.ranks.rank == 0:
                 warnings.warn(f"The {self._kind} loader is an iterator, and is used up.", stacklevel=2)
         return outputs
+
+    def _steps(self, batches: Iterator[Any], index: int, recorder: Recorder) -> Iterator[Any]:
+        """The step's result for each batch of the loader `index`."""
+        run, has_several = self._run, len(self.feeds) > 1
+        step, receive = run.plain_step(self._step_name), run.receiver(index)
+        start = run.everyone.caller(f"on_{self._kind}_batch_start", 2, optional=[index])
+        end = run.everyone.caller(f"on_{self._kind}_batch_end", 3, optional=[index])
+        which = [index] if has_several or self._step_takes_loader_index else []
+        for batch_idx, given in enumerate(batches):
+            batch = receive(given)
+            if start:
+                start(batch, batch_idx)
+            output = step(batch, batch_idx, *which)
+            if end:
+                end(output, batch, batch_idx)
+            self._record(recorder, sample_count(batch), f"/dataloader_idx_{index}" if has_several else "")
+            yield output
 
     def _record(self, recorder: Recorder, size: int, suffix: str) -> None:
         """Values of one step are this rank's own until the pass ends."""

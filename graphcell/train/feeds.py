@@ -4,30 +4,55 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 from graphcell.train import random_state
 from graphcell.train.hooks import overridden
-from graphcell.train.loaders import is_dataset, is_shared_out, length_of, parts_of, share_of
+from graphcell.train.loaders import (
+    is_dataset,
+    is_shared_out,
+    length_of,
+    load_state,
+    parts_of,
+    share_of,
+    state_of,
+)
 from graphcell.train.ranks import Ranks
+
+Batches = Generator[Any, None, None]
 
 
 class Feed:
-    """One loader. `count` is the most batches that a rank gets in one pass, if that is known."""
+    """One loader. `length` is the most batches that it has for a rank, and `count` that within the limit.
+
+    Both are None if they are not known.
+    """
 
     def __init__(
-        self, loader: Any, limit: int | float, ranks: Ranks, deals: bool, keep_batches: bool = False
+        self,
+        loader: Any,
+        limit: int | float,
+        ranks: Ranks,
+        deals: bool,
+        keep_batches: bool,
+        may_be_endless: bool,
     ) -> None:
-        if isinstance(loader, str | bytes) or not (
-            isinstance(loader, Iterable) or hasattr(loader, "__getitem__")
-        ):
+        is_iterable = isinstance(loader, Iterable) or hasattr(loader, "__getitem__")
+        if not is_iterable or isinstance(loader, str | bytes):
             raise TypeError(f"A loader is an iterable of batches, not {type(loader).__name__}.")
         self.loader, self._ranks = loader, ranks
         self._is_dealt = deals and ranks.size > 1 and not is_shared_out(loader)
         self._share = share_of(loader, ranks.rank, ranks.size, keep_batches) if self._is_dealt else loader
-        lengths = ranks.gather(length_of(self._share))
-        length = None if None in lengths else max(lengths)
+        is_limited = isinstance(limit, int)
+        # A dataset over a generator is counted by running it.
+        is_stream = is_dataset(self._share) and self._share._stage.is_streamed()
+        if is_stream and (is_limited or (may_be_endless and limit == 1)):
+            self.length = None
+            length = max(ranks.gather(len(self._share.take(limit)))) if is_limited else None
+        else:
+            lengths = ranks.gather(length_of(self._share))
+            self.length = length = None if None in lengths else max(lengths)
         self._limit = _batch_limit(limit, length)
         self.count = length if length is None or self._limit is None else min(length, self._limit)
         self._stateful = self._share if is_dataset(self._share) else loader
@@ -43,11 +68,10 @@ class Feed:
         return found
 
     def state_dict(self) -> Any:
-        return self._stateful.state_dict() if hasattr(self._stateful, "state_dict") else None
+        return state_of(self._stateful)
 
     def load_state_dict(self, state: Any) -> None:
-        if state is not None and hasattr(self._stateful, "load_state_dict"):
-            self._stateful.load_state_dict(state)
+        load_state(self._stateful, state)
 
     def agree_on_order(self) -> None:
         """Shares are disjoint only if every rank shuffles alike."""
@@ -61,18 +85,21 @@ class Feed:
         """Move an iterator on."""
         collections.deque(itertools.islice(self._share, count), maxlen=0)
 
-    def batches(self, epoch: int, skip: int = 0) -> Iterator[Any]:
-        """One pass. The first `skip` batches have been left behind when this returns."""
+    def batches(self, epoch: int, skip: int = 0) -> Batches:
+        """One pass. The first `skip` batches have been left behind when this returns.
+
+        Closing it lets the loader's threads and processes go, which a stored exception would otherwise keep.
+        """
         for part in {id(part): part for part in parts_of(self.loader).values()}.values():
             if hasattr(part, "set_epoch"):
                 part.set_epoch(epoch)
         remaining = None if self._limit is None else max(self._limit - skip, 0)
         if is_dataset(self._share):
             self._share.set_epoch(epoch, skip)
-            return itertools.islice(self._share, remaining)
+            return (batch for batch in itertools.islice(self._share, remaining))
         items = iter(self._share)
         collections.deque(itertools.islice(items, skip), maxlen=0)
-        return itertools.islice(items, remaining)
+        return (batch for batch in itertools.islice(items, remaining))
 
 
 def _batch_limit(limit: int | float, length: int | None) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,8 +71,10 @@ def hardware_from(
 
 def _gpu_indices(gpus: Any) -> tuple[int, ...]:
     if isinstance(gpus, str):
-        numbers = [int(part) for part in gpus.split(",") if part.strip()]
-        gpus = numbers if "," in gpus or not numbers else numbers[0]
+        if not re.fullmatch(r"\s*-1\s*|[0-9, ]*", gpus):
+            raise ValueError(f"Trainer: 'gpus' must be a count or a list of indices, not {gpus!r}.")
+        numbers = [int(part) for part in gpus.replace(",", " ").split()]
+        gpus = numbers if "," in gpus or len(numbers) != 1 else numbers[0]
     if gpus is None:
         return ()
     if isinstance(gpus, list | tuple):

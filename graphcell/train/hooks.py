@@ -7,36 +7,95 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+END_EPOCH = -1  # what `on_train_batch_start` returns for that
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def ignored(self: Any, *args: Any, **kwargs: Any) -> Any:
-    """A hook that does nothing unless it is overridden."""
+def declared(parameters: str, doc: str) -> Any:
+    """A method that does nothing. It takes any arguments, since overrides pass theirs to `super()`."""
+
+    def default(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return None
+
+    return _described(default, parameters, doc)
+
+
+def declared_for_batches(parameters: str, doc: str) -> Any:
+    """A method that gives the batch back."""
+
+    def default(self: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        return batch
+
+    return _described(default, parameters, doc)
+
+
+def with_trainer_and_model(method: Any) -> Any:
+    """A model's hook as a callback has it."""
+    return declared(" ".join(["trainer model", *_names(method)[1:]]), method.__doc__)
+
+
+def _described(method: Any, parameters: str, doc: str) -> Any:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    names = ["self", *parameters.split()]
+    method.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])
+    method.__doc__ = doc
+    return method
+
+
+_NOTHING, _SAME_BATCH = declared("", "").__code__, declared_for_batches("", "").__code__
 
 
 class Hooks:
-    """Every hook, so that an override can call `super()`. docs/trainer.md gives their order."""
+    """The hooks that a model and a callback both have. docs/trainer.md gives their order."""
 
-    setup = teardown = on_fit_start = on_fit_end = on_exception = on_keyboard_interrupt = ignored
-    on_pretrain_routine_start = on_pretrain_routine_end = ignored
-    on_sanity_check_start = on_sanity_check_end = ignored
-    on_train_start = on_train_end = on_train_epoch_start = on_train_epoch_end = ignored
-    on_train_batch_start = on_train_batch_end = ignored
-    on_epoch_start = on_epoch_end = on_batch_start = on_batch_end = ignored
-    on_before_backward = on_after_backward = on_before_optimizer_step = on_before_zero_grad = ignored
-    on_validation_start = on_validation_end = on_validation_epoch_start = on_validation_epoch_end = ignored
-    on_validation_batch_start = on_validation_batch_end = ignored
-    on_test_start = on_test_end = on_test_epoch_start = on_test_epoch_end = ignored
-    on_test_batch_start = on_test_batch_end = ignored
-    on_predict_start = on_predict_end = on_predict_epoch_start = on_predict_epoch_end = ignored
-    on_predict_batch_start = on_predict_batch_end = ignored
-    on_save_checkpoint = on_load_checkpoint = ignored
+    setup = declared("stage", 'As a call begins. `stage` is "fit", "validate", "test" or "predict".')
+    teardown = declared("stage", "As a call ends, unless it fails.")
+    on_fit_start = declared("", "Once the optimizers are made and the checkpoint is loaded.")
+    on_fit_end = declared("", "After `on_train_end`.")
+    on_exception = declared("error", "When a call fails or is interrupted. The error is then raised.")
+    on_keyboard_interrupt = declared("", "On Ctrl-C, before `on_exception`.")
+    on_pretrain_routine_start = on_pretrain_routine_end = declared("", "After `on_fit_start`.")
+    on_sanity_check_start = on_sanity_check_end = declared("", "Around the `num_sanity_val_steps` batches.")
+    on_train_start = on_train_end = declared("", "Around all the epochs.")
+    on_train_epoch_start = on_train_epoch_end = declared("", "Around an epoch and its validation.")
+    on_epoch_start = on_epoch_end = declared("", "Around a training epoch, as in Lightning 1.0.")
+    on_batch_start = on_batch_end = declared("", "Around a training step, as in Lightning 1.0.")
+    on_train_batch_start = declared("batch batch_idx", "Before a training step. Returning -1 ends the epoch.")
+    on_train_batch_end = declared("outputs batch batch_idx", "After a training step and its update.")
+    on_before_backward = declared("loss", "Before the gradients are taken. It is compiled with the step.")
+    on_after_backward = declared("", "After the gradients are taken. It is compiled with the step.")
+    on_before_optimizer_step = declared("optimizer", "Before an update. It is compiled with the step.")
+    on_before_zero_grad = declared("optimizer", "After an update. It is compiled with the step.")
+    on_validation_start = on_test_start = on_predict_start = declared(
+        "", "Before a pass, in evaluation mode."
+    )
+    on_validation_end = on_test_end = on_predict_end = declared("", "After a pass, with the modes put back.")
+    on_validation_epoch_start = on_test_epoch_start = on_predict_epoch_start = declared(
+        "", "As a pass begins."
+    )
+    on_validation_epoch_end = on_test_epoch_end = on_predict_epoch_end = declared("", "As a pass ends.")
+    on_validation_batch_start = on_test_batch_start = on_predict_batch_start = declared(
+        "batch batch_idx dataloader_idx", "Before a step. An override may leave out `dataloader_idx`."
+    )
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = declared(
+        "outputs batch batch_idx dataloader_idx", "After a step. An override may leave out `dataloader_idx`."
+    )
+    on_save_checkpoint = declared("checkpoint", "May add plain data, arrays and Tensors to the dict.")
+    on_load_checkpoint = declared("checkpoint", "Gets the dict that was saved.")
+
+
+HOOK_NAMES = tuple(name for name in vars(Hooks) if not name.startswith("_"))
+
+
+def is_default(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is _NOTHING or code is _SAME_BATCH
 
 
 def overridden(owner: Any, name: str) -> Any:
     """The hook as the instance has it now, or None if it does nothing."""
-    hook = getattr(owner, name, None)
-    return None if getattr(hook, "__func__", None) is ignored else hook
+    found = getattr(owner, name, None)
+    return None if is_default(found) else found
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -58,6 +117,15 @@ def _names_of_method(function: Callable[..., Any]) -> tuple[str, ...]:
     return _names(function)[1:]
 
 
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with that many arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    return True
+
+
 def fitted(hook: Callable[..., Any], args: Sequence[Any], optional: Sequence[Any]) -> tuple[Any, ...]:
     """`args`, and as many of `optional` as `hook` names. Lightning's signatures have changed over time."""
     return (*args, *optional[: max(0, len(parameter_names(hook)) - len(args))]) if optional else tuple(args)
@@ -69,13 +137,10 @@ class Listeners:
     def __init__(self, members: Sequence[tuple[Any, tuple[Any, ...]]]) -> None:
         self._members = members
 
-    def call(self, name: str, *args: Any, optional: Sequence[Any] = ()) -> Any:
-        """Gives what the last hook returned."""
-        result = None
+    def call(self, name: str, *args: Any, optional: Sequence[Any] = ()) -> None:
         for owner, first in self._members:
             if (hook := overridden(owner, name)) is not None:
-                result = hook(*fitted(hook, (*first, *args), optional))
-        return result
+                hook(*fitted(hook, (*first, *args), optional))
 
     def caller(self, name: str, count: int, optional: Sequence[Any] = ()) -> Callable[..., Any] | None:
         """`call` for `count` arguments, with the hooks looked up only once. None if there is no hook."""
@@ -89,9 +154,11 @@ class Listeners:
             return functools.partial(found[0][0], *found[0][1])
 
         def call(*args: Any) -> Any:
+            verdict = None
             for hook, first, last in found:
-                result = hook(*first, *args, *last)
-            return result
+                if type(result := hook(*first, *args, *last)) is int and result == END_EPOCH:
+                    verdict = result
+            return verdict
 
         return call if found else None
 

@@ -21,6 +21,15 @@ def is_dataset(loader: Any) -> bool:
     return module is not None and isinstance(loader, module.Dataset)
 
 
+def state_of(loader: Any) -> Any:
+    return loader.state_dict() if hasattr(loader, "state_dict") else None
+
+
+def load_state(loader: Any, state: Any) -> None:
+    if state is not None and hasattr(loader, "load_state_dict"):
+        loader.load_state_dict(state)
+
+
 def is_shared_out(loader: Any) -> bool:
     """Whether the user has divided it among the ranks."""
     parts = parts_of(loader).values()
@@ -50,6 +59,13 @@ class Combined:
 
     def __len__(self) -> int:
         return self._length
+
+    def state_dict(self) -> dict[Any, Any]:
+        return dict(zip(self._keys or itertools.count(), map(state_of, self.loaders)))
+
+    def load_state_dict(self, state: Mapping[Any, Any]) -> None:
+        for key, loader in zip(self._keys or itertools.count(), self.loaders):
+            load_state(loader, state.get(key))
 
     def __iter__(self) -> Iterator[Any]:
         cycles = [itertools.chain.from_iterable(itertools.repeat(x, self._length)) for x in self.loaders]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -139,9 +139,8 @@ class Recorder:
             if on_step:
                 self.step[f"{name}_step{end}" if both else name + end] = Tally(number, weight, *settings)
             if on_epoch:
-                _add(
-                    self.epoch, f"{name}_epoch{end}" if both else name + end, Tally(number, weight, *settings)
-                )
+                key = f"{name}_epoch{end}" if both else name + end
+                _add(self.epoch, key, Tally(number, weight, *settings))
 
     def take_summary(self) -> Tallies:
         """What was logged outside batches. A rank counts for as much as the samples that it saw."""
@@ -157,14 +156,10 @@ def over_ranks(tallies: Tallies, ranks: Ranks) -> Tallies:
     if ranks.size == 1:
         return tallies
     merged: Tallies = {}
-    for own in ranks.gather({name: fields_of(tally) for name, tally in tallies.items()}):
-        for name, fields in own.items():
-            _add(merged, name, Tally(*fields))
+    for own in ranks.gather(tallies):
+        for name, tally in own.items():
+            _add(merged, name, replace(tally))
     return merged
-
-
-def fields_of(tally: Tally) -> tuple[Any, ...]:
-    return tally.value, tally.weight, tally.reduction, tally.in_bar, tally.in_log, tally.alias
 
 
 def log_returned(model: Any, returned: Any, with_numbers: bool = False) -> None:

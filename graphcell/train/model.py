@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -16,6 +17,7 @@ from graphcell.train import amp
 from graphcell.train.batches import as_tensors
 from graphcell.train.callback import Callback, ModelCheckpoint
 from graphcell.train.callback.reporting import mean_loss
+from graphcell.train.callback.run_context import takes_run_context
 from graphcell.train.dataset_helper import DatasetHelper
 from graphcell.train.trainer import Trainer
 from graphcell.train.training_cell import TrainingCell
@@ -49,16 +51,11 @@ class Model:
             self._train_network = amp.build_train_network(
                 network, optimizer, loss_fn, amp_level, **amp_options
             )
-        elif amp_level != "O0" or any(value is not None for value in amp_options.values()):
-            raise ValueError(f"Model needs an optimizer for amp_level={amp_level!r} and {amp_options}.")
         else:
+            _lower_without_optimizer(network, amp_level, **amp_options)
             self._train_network = network if loss_fn is None else WithLossCell(network, loss_fn)
-        if eval_indexes is not None and (
-            not isinstance(eval_indexes, list | tuple) or len(eval_indexes) != 3
-        ):
-            raise ValueError(
-                f"'eval_indexes' must locate [loss, prediction, label], not be {eval_indexes!r}."
-            )
+        if eval_indexes is not None:
+            _check_indexes(eval_indexes, eval_network)
         self._eval_network, self._eval_indexes = eval_network, eval_indexes
         if eval_network is None and loss_fn is not None:
             self._eval_network = WithEvalCell(network, loss_fn, add_cast_fp32=amp_level != "O0")
@@ -102,28 +99,27 @@ class Model:
             every = arguments.integer(self, "valid_frequency", valid_frequency)
             valid_frequency = range(every, epoch + 1, every)
         data = DatasetHelper(train_dataset, dataset_sink_mode, sink_size)
-        validation = (
-            None if valid_dataset is None else self._validation(valid_dataset, valid_dataset_sink_mode)
-        )
+        validation = None
+        if valid_dataset is not None:
+            validation = self._validation(valid_dataset, valid_dataset_sink_mode)
         steps = _Steps(self, valid_frequency, train_dataset=train_dataset, valid_dataset=valid_dataset)
         if _parallel.parameter_broadcast and not _parallel.is_automatic:
             broadcast_parameters(list(self._network.get_parameters()))
         with ExitStack() as stack:
+            stack.callback(data._release)
             trainer = _LoneTrainer(_entered(callbacks, stack), epoch)
-            steps.logs_loss = (
-                trainer.early_stopping_callback is not None or trainer.checkpoint_callback is not None
+            steps.logs_loss = any(
+                each._monitors and not takes_run_context(each) for each in trainer.callbacks
             )
-            trainer._model, trainer._progress.epoch = steps, initial_epoch
+            trainer._fitted, trainer._progress.epoch = steps, initial_epoch
             trainer.fit(steps, data, validation)
 
     def eval(
         self, valid_dataset: Any, callbacks: Any = None, dataset_sink_mode: bool = True
     ) -> dict[str, Any]:
         """The value of each metric over `valid_dataset`."""
-        data, steps = (
-            self._validation(valid_dataset, dataset_sink_mode),
-            _Steps(self, valid_dataset=valid_dataset),
-        )
+        data = self._validation(valid_dataset, dataset_sink_mode)
+        steps = _Steps(self, valid_dataset=valid_dataset)
         with ExitStack() as stack:
             _LoneTrainer(_entered(callbacks, stack), 1).validate(steps, data, verbose=False)
         steps.set_train(False)
@@ -133,6 +129,18 @@ class Model:
         """The network's output, in evaluation mode."""
         return _planned(self._network).set_train(False)(*as_tensors(predict_data))
 
+    def infer_train_layout(
+        self, train_dataset: Any, dataset_sink_mode: bool = True, sink_size: int = -1
+    ) -> dict[str, tuple[Any, ...]]:
+        """The `parameter_layout_dict` of a training step on the first batch. Nothing is trained."""
+        for batch in DatasetHelper(train_dataset, dataset_sink_mode, sink_size):
+            return _layouts(self._train_network.set_train(), batch)
+        raise ValueError("infer_train_layout needs a batch, and the dataset has none.")
+
+    def infer_predict_layout(self, *predict_data: Any) -> dict[str, tuple[Any, ...]]:
+        """The `parameter_layout_dict` of `predict` on such data. Nothing runs."""
+        return _layouts(self._network.set_train(False), as_tensors(predict_data))
+
     def _validation(self, dataset: Any, sink_mode: bool) -> DatasetHelper:
         if not self._metrics:
             raise ValueError(
@@ -141,8 +149,42 @@ class Model:
         return DatasetHelper(dataset, sink_mode)
 
 
+def _lower_without_optimizer(
+    network: Cell,
+    level: str,
+    *,
+    keep_batchnorm_fp32: bool = True,
+    boost_level: str = "O0",
+    loss_scale_manager: Any = None,
+    cast_model_type: Any = None,
+) -> None:
+    """Scripts that only evaluate often repeat the settings of their training."""
+    arguments.choice("Model", "boost_level", boost_level, ("O0",))
+    trains_itself = any(hasattr(cell, "param_groups") for _, cell in network.cells_and_names())
+    if loss_scale_manager is not None or cast_model_type is not None or (trains_itself and level != "O0"):
+        raise ValueError(
+            "Model needs an `optimizer` of its own to scale the loss or to train with amp_level."
+        )
+    amp.auto_mixed_precision(network, level)
+
+
+def _check_indexes(indexes: Any, eval_network: Cell | None) -> None:
+    if not isinstance(indexes, list | tuple) or len(indexes) != 3:
+        raise ValueError(f"'eval_indexes' must locate [loss, prediction, label], not be {indexes!r}.")
+    for index in indexes:
+        arguments.integer("Model", "eval_indexes", index, 0)
+    if eval_network is None and list(indexes) != [0, 1, 2]:
+        raise ValueError("'eval_indexes' locates the outputs of an 'eval_network', and there is none.")
+
+
 def _planned(network: Cell) -> Any:
     return network.set_auto_parallel() if _parallel.is_automatic and not network._auto_parallel else network
+
+
+def _layouts(network: Cell, batch: Sequence[Any]) -> dict[str, tuple[Any, ...]]:
+    from graphcell.transforms.executor import layouts_for_shares  # which loads the planner
+
+    return layouts_for_shares(_planned(network), batch)
 
 
 def _entered(callbacks: Any, stack: ExitStack) -> list[Any]:
@@ -226,4 +268,6 @@ class _Steps(TrainingCell):
 
     def on_validation_epoch_end(self) -> None:
         self._eval_results = {name: metric.eval() for name, metric in self._model._metrics.items()}
-        self.log_dict({name: value for name, value in self._eval_results.items() if isinstance(value, float)})
+        for name, value in self._eval_results.items():
+            if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
+                self.log(name, value)

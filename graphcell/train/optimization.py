@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import inspect
 import itertools
-import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from graphcell.ir import dtypes
 from graphcell.ir.values import LazyArray, NDArray
 from graphcell.tensor.parameter import Parameter
+from graphcell.tensor.tensor import Tensor
 from graphcell.train import amp, options
 from graphcell.train.configuration import configuration_from
 from graphcell.train.hooks import parameter_names
@@ -99,9 +100,12 @@ class Optimization:
     def learn(self, batch: Any, batch_idx: int, part: float, update: bool) -> Any:
         """`part` is this rank's fraction of the step's samples. Gives what `training_step` returned."""
         if not self._steps:
-            return self._forward(batch, batch_idx)
+            output = self._forward(batch, batch_idx)
+            if self._run.trainer.terminate_on_nan:
+                _require_finite([output])
+            return output
         step = self._step_in_turn() if self._ends_of_turns else self._steps[0]
-        share = part / self.window if self._sums else None if self.window == 1 else 1 / self.window
+        share = part / self.window if self._sums or self.window > 1 else None
         outputs = step(batch, batch_idx, share, update)
         if self.window > 1:
             learned = [descent for descent, output in zip(step.descents, outputs) if output is not None]
@@ -127,6 +131,13 @@ class Optimization:
             self._flushes[descent]()
         self._waiting = []
 
+    def count_update(self, on_plateau: bool | None = None) -> None:
+        progress = self._run.trainer._progress
+        progress.updates += 1
+        progress.batches_since_update = 0
+        if self.schedules:
+            self.step_schedulers("step", progress.updates, on_plateau)
+
     def _step_in_turn(self) -> TrainingStep:
         if not self._ends_of_turns:
             return self._steps[0]
@@ -134,7 +145,10 @@ class Optimization:
         return next(step for step, end in zip(self._steps, self._ends_of_turns) if position < end)
 
     def step_schedulers(self, interval: str, count: int, on_plateau: bool | None = None) -> None:
-        """`count` such intervals have passed. With manual optimization the model steps its schedulers."""
+        """`count` such intervals have passed. `on_plateau` picks those that read a metric, or the others.
+
+        With manual optimization the model steps its schedulers.
+        """
         trainer = self._run.trainer
         for schedule in self.schedules if self._descents else ():
             if schedule.interval != interval or count % schedule.frequency:
@@ -146,7 +160,9 @@ class Optimization:
                 metric = trainer._monitored(str(schedule.monitor), "A scheduler", schedule.strict)
                 if metric is None:
                     continue
-            schedule.step(self._run.model, metric)
+            owner = getattr(schedule.scheduler, "optimizer", None)
+            index = self.optimizers.index(owner) if owner in self.optimizers else 0
+            schedule.step(self._run.model, index, metric)
 
     # ---------------------------------------------------------------- state
 
@@ -160,25 +176,30 @@ class Optimization:
                 }
                 for optimizer in self.optimizers
             ],
-            "lr_schedulers": [schedule.state_dict() for schedule in self.schedules],
+            "lr_schedulers": [{"type": each.kind, "state": each.state_dict()} for each in self.schedules],
             "loss_scalers": _arrays(self._scaler_state()),
         }
 
     def matched(self, state: Mapping[str, Any]) -> list[tuple[Parameter, NDArray]]:
         """Each Parameter of the optimizers with its saved value. This changes nothing."""
-        saved = state["optimizer_states"]
-        ours = [(type(each).__name__, len(self._state_of(each))) for each in self.optimizers]
-        theirs = [(each["type"], len(each["state"])) for each in saved]
-        if ours != theirs or len(state["lr_schedulers"]) != len(self.schedules):
+        ours = [type(each).__name__ for each in self.optimizers] + [each.kind for each in self.schedules]
+        theirs = [each["type"] for each in (*state["optimizer_states"], *state["lr_schedulers"])]
+        if ours != theirs:
             raise CheckpointError(
-                f"The checkpoint has the optimizers (type, tensors) {theirs} and "
-                f"{len(state['lr_schedulers'])} scheduler(s), but configure_optimizers gave {ours} and "
-                f"{len(self.schedules)}."
+                f"The checkpoint has the optimizers and schedulers {theirs}, "
+                f"but configure_optimizers gave {ours}."
             )
-        pairs = list(zip(self._scaler_state(), state["loss_scalers"]))
-        for optimizer, own in zip(self.optimizers, saved):
-            pairs += zip(self._state_of(optimizer), own["state"])
-        return [(parameter, array) for parameter, array in pairs if array is not None]
+        pairs = _paired(self._scaler_state(), state["loss_scalers"])
+        for optimizer, own in zip(self.optimizers, state["optimizer_states"]):
+            present = self._state_of(optimizer)
+            if differing := sorted(present.keys() ^ own["state"].keys()):
+                side = "lacks" if differing[0] in present else "has"
+                raise CheckpointError(
+                    f"The checkpoint's {own['type']} trained other Parameters or groups than this one: "
+                    f"it {side} {differing[0]!r}."
+                )
+            pairs += _paired(present, own["state"])
+        return pairs
 
     def load_settings(self, state: Mapping[str, Any]) -> None:
         """The part of the state that is not Parameters."""
@@ -189,29 +210,54 @@ class Optimization:
                 group.update({key: changed[key] for key in changed.keys() & {"lr", "weight_decay"}})
                 group.update({key: value for key, value in numbers.items() if key not in group})
         for schedule, own in zip(self.schedules, state["lr_schedulers"]):
-            schedule.load_state_dict(own)
+            schedule.load_state_dict(own["state"])
 
     def accumulated(self) -> dict[int, Any]:
         """This rank's gradients since the last update."""
-        return {self._descents.index(descent): _arrays(descent.totals) for descent in self._waiting}
+        return {self._descents.index(descent): _arrays(_totals_of(descent)) for descent in self._waiting}
 
     def load_accumulated(self, saved: Mapping[int, Any]) -> None:
+        if saved and (self.window == 1 or max(saved) >= len(self._descents)):
+            message = "The checkpoint's accumulated gradients are dropped, as this run has no use for them."
+            warnings.warn(message, stacklevel=2)
+            return
         self._waiting = [self._descents[index] for index in saved]
         for descent, arrays in zip(self._waiting, saved.values()):
-            assign((total, array) for total, array in zip(descent.totals, arrays) if array is not None)
+            assign(_paired(_totals_of(descent), arrays))
 
-    def _state_of(self, optimizer: Any) -> list[Parameter]:
+    def _state_of(self, optimizer: Any) -> dict[str, Parameter]:
         in_model = set(self._run.model.get_parameters())
-        return [parameter for parameter in optimizer.get_parameters() if parameter not in in_model]
+        return _by_name((each.name, each) for each in optimizer.get_parameters() if each not in in_model)
 
-    def _scaler_state(self) -> list[Parameter]:
-        return [p for descent in self._descents if descent.scaler for p in descent.scaler.get_parameters()]
+    def _scaler_state(self) -> dict[str, Parameter]:
+        scalers = [descent.scaler for descent in self._descents if descent.scaler is not None]
+        return _by_name(pair for scaler in scalers for pair in scaler.parameters_and_names())
 
 
-def _arrays(parameters: list[Parameter]) -> list[NDArray | None]:
+def _by_name(named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
+    """Positions would not do: changed code may define the same layers in another order."""
+    found, seen = {}, collections.Counter[str]()
+    for name, parameter in named:
+        seen[name] += 1
+        found[name if seen[name] == 1 else f"{name}#{seen[name]}"] = parameter
+    return found
+
+
+def _totals_of(descent: Descent) -> dict[str, Parameter]:
+    return _by_name(zip((weight.name for weight in descent.weights()), descent.totals))
+
+
+def _arrays(parameters: Mapping[str, Parameter]) -> dict[str, NDArray | None]:
     """None for state that has never been used, and so still takes no memory."""
-    unused = [isinstance(p._value, LazyArray) and p._value.make is not None for p in parameters]
-    return [None if skip else np.array(whole_array(p)) for p, skip in zip(parameters, unused)]
+    return {name: None if _is_unused(p) else np.array(whole_array(p)) for name, p in parameters.items()}
+
+
+def _is_unused(parameter: Parameter) -> bool:
+    return isinstance(parameter._value, LazyArray) and parameter._value.make is not None
+
+
+def _paired(parameters: Mapping[str, Parameter], saved: Mapping[str, Any]) -> list[tuple[Parameter, NDArray]]:
+    return [(parameter, saved[name]) for name, parameter in parameters.items() if saved.get(name) is not None]
 
 
 def _numbers_of(group: Mapping[str, Any]) -> dict[str, Any]:
@@ -220,6 +266,6 @@ def _numbers_of(group: Mapping[str, Any]) -> dict[str, Any]:
 
 def _require_finite(outputs: list[Any]) -> None:
     for output in outputs:
-        loss = output["loss"] if isinstance(output, dict) else output
-        if loss is not None and not math.isfinite(loss):
-            raise ValueError(f"The loss that training_step returned is {float(loss)}.")
+        loss = output.get("loss") if isinstance(output, dict) else output
+        if isinstance(loss, Tensor | float) and not np.isfinite(np.asarray(loss)).all():
+            raise ValueError(f"The loss that training_step returned is {np.asarray(loss)}.")

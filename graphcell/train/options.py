@@ -20,6 +20,10 @@ def count(name: str, value: Any, least: int = 1) -> int:
     return arguments.integer("Trainer", name, value, least)
 
 
+def count_or_flag(name: str, value: Any) -> int:
+    return int(value) if isinstance(value, bool) else count(name, value, 0)
+
+
 def bound(name: str, value: Any) -> int | None:
     """None and -1 both mean that there is none."""
     return None if value is None or count(name, value, -1) == -1 else int(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 
 
@@ -18,3 +19,9 @@ class Progress:
     def begin_next_epoch(self) -> None:
         self.epoch += 1
         self.batches_in_epoch, self.epoch_is_over = 0, False
+
+    def restart_epoch(self, reason: str) -> None:
+        """For a checkpoint whose position in the data means nothing to this run."""
+        if self.batches_in_epoch:
+            self.batches_in_epoch = self.batches_since_update = 0
+            warnings.warn(f"{reason}, so the epoch starts again.", stacklevel=2)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from graphcell.context import _parallel
 from graphcell.nn.wrap.grad_reducer import DataParallel
 from graphcell.train import random_state
 from graphcell.train.batches import as_tensors
@@ -40,12 +41,13 @@ class Run:
         first = trainer, self.model
         of_mindspore = [callback for callback in trainer.callbacks if takes_run_context(callback)]
         callbacks = [callback for callback in trainer.callbacks if not takes_run_context(callback)]
-        early: list[tuple[Any, Any]] = [
-            (each, first) for each in callbacks if not getattr(each, "_monitors", False)
-        ]
-        early += [(self.model, ())]
-        early += [(RunContextAdapter(of_mindspore), first)] if of_mindspore else []
-        late = [(each, first) for each in callbacks if getattr(each, "_monitors", False)]
+        early: list[tuple[Any, Any]] = []
+        late: list[tuple[Any, Any]] = []
+        for callback in callbacks:
+            (late if getattr(callback, "_monitors", False) else early).append((callback, first))
+        early.append((self.model, ()))
+        if of_mindspore:
+            early.append((RunContextAdapter(of_mindspore), first))
         # Those that act on metrics come last, once the others have logged.
         self.loggers_of_metrics, self.monitors = Listeners(early), Listeners(late)
         self.everyone = Listeners(early + late)
@@ -81,7 +83,7 @@ class Run:
         return step
 
     def under_plan(self, step: Any) -> Any:
-        return step.set_auto_parallel() if self.ranks.follow_a_plan else step
+        return step.set_auto_parallel() if _parallel.is_automatic else step
 
     def share_statistics(self) -> None:
         """Ranks that see different data have different BatchNorm averages. Rank 0's are the model's."""
@@ -96,26 +98,27 @@ class Run:
     def source(self, name: str) -> Callable[[], Any] | None:
         return loader_source(self.request.loaders.get(name), name, self.request.datamodule, self.model)
 
-    def feed(self, loader: Any, limit: int | float, keep_batches: bool = False) -> Feed:
+    def feed(
+        self, loader: Any, limit: int | float, keep_batches: bool = False, may_be_endless: bool = False
+    ) -> Feed:
         deals = self.trainer.use_distributed_sampler and not self.ranks.read_all_data
-        return Feed(loader, limit, self.ranks, deals, keep_batches)
+        return Feed(loader, limit, self.ranks, deals, keep_batches, may_be_endless)
 
     def receiver(self, loader_index: int = 0) -> Callable[[Any], Any]:
         """What turns a loader's batch into a step's."""
-        owners = self.request.datamodule, self.model
-        before, after = (
-            overridden(owners[0], name) or overridden(owners[1], name)
-            for name in ("on_before_batch_transfer", "on_after_batch_transfer")
+        before, transfer, after = (
+            overridden(self.request.datamodule, name) or overridden(self.model, name)
+            for name in ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
         )
 
-        def through(hook: Any, batch: Any) -> Any:
-            return batch if hook is None else hook(*fitted(hook, [batch], [loader_index]))
+        def through(hook: Any, *args: Any) -> Any:
+            return args[0] if hook is None else hook(*fitted(hook, args, [loader_index]))
 
-        return (
-            (lambda batch: through(after, as_tensors(through(before, batch))))
-            if before or after
-            else as_tensors
-        )
+        def receive(batch: Any) -> Any:
+            batch = as_tensors(through(before, batch))
+            return through(after, through(transfer, batch, self.model.device))
+
+        return receive if before or transfer or after else as_tensors
 
     # ---------------------------------------------------------------- metrics
 

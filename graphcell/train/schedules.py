@@ -30,9 +30,16 @@ class Schedule:
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
 
-    def step(self, model: Any, metric: float | None) -> None:
+    @property
+    def kind(self) -> str:
+        """The name of the class that the user gave."""
+        is_wrapped = isinstance(self.scheduler, _Following)
+        return type(self.scheduler._schedule if is_wrapped else self.scheduler).__name__
+
+    def step(self, model: Any, optimizer_idx: int, metric: float | None) -> None:
         if (hook := overridden(model, "lr_scheduler_step")) is not None:
-            hook(self.scheduler, *[0] * (len(parameter_names(hook)) > 2), metric)  # 1.x has optimizer_idx
+            takes_index = len(parameter_names(hook)) > 2  # as in Lightning 1.x
+            hook(self.scheduler, *([optimizer_idx] if takes_index else []), metric)
         elif self.reduce_on_plateau:
             self.scheduler.step(metric)
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -20,52 +20,82 @@ if TYPE_CHECKING:
     from graphcell.train.trainer import Trainer
 
 _KINDS = {"validate": "validation", "test": "test", "predict": "predict"}
+# Lightning's hooks that are never called here, each with what to do in its place.
+_REFUSED = {
+    **{f"on_{kind}_model_eval": f"Set modes in on_{kind}_start" for kind in _KINDS.values()},
+    **{f"on_{kind}_model_train": f"Set modes in on_{kind}_end" for kind in _KINDS.values()},
+    "tbptt_split_batch": "Split the batch in training_step",
+}
+# A hook may call `validate` during `fit`, which must then find these as they were.
+_OF_A_CALL = ("_stage", "_phase", "_model", "datamodule", "ckpt_path", "_batch_counts")
 
 
 def carry_out(trainer: Trainer, request: Request) -> Any:
-    model = request.model
+    _refuse_unknown_hooks(request.model)
+    is_nested = trainer._stage is not None
+    outer = {name: getattr(trainer, name) for name in (_OF_A_CALL if is_nested else _OF_A_CALL[:2])}
+    trainer._batch_counts = dict(trainer._batch_counts)
     trainer._attach(request)
     _open_logs(trainer)
-    run = Run(trainer, request)
-    outer = trainer._stage, trainer._phase  # a hook may call `validate` during `fit`
+    run, status = Run(trainer, request), "failed"
     trainer._stage, trainer._phase = request.stage, "train" if request.stage == "fit" else None
     try:
-        with trainer._hardware.in_use(model, run.ranks.local_rank), run.attached():
-            _set_up(run)
-            with _in_precision(model, options.low_precision(trainer.precision)):
-                result = (_fit if request.stage == "fit" else _evaluate)(run)
-            _call_with_stage(run, "teardown")
+        result = _with_hooks(run)
+        status = "success"
+    finally:
+        vars(trainer).update(outer)
+        if not is_nested:
+            run.tell_loggers("finalize", status)
+    run.ranks.barrier()  # so that every rank finds the files complete
+    return result
+
+
+def _with_hooks(run: Run) -> Any:
+    trainer, model = run.trainer, run.model
+    try:
+        with trainer._hardware.in_use(model, run.ranks.local_rank):
+            with run.attached():
+                _set_up(run)
+            # Again, for the Cells that `setup` has made.
+            with run.attached():
+                with _in_precision(model, options.low_precision(trainer.precision)):
+                    result = (_fit if run.request.stage == "fit" else _evaluate)(run)
+                _call_with_stage(run, "teardown")
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
             trainer.interrupted = True
             run.everyone.call("on_keyboard_interrupt")
         run.everyone.call("on_exception", error)
-        run.tell_loggers("finalize", "failed")
         raise
-    finally:
-        trainer._stage, trainer._phase = outer
-    run.tell_loggers("finalize", "success")
-    run.ranks.barrier()  # so that every rank finds the files complete
     return result
 
 
+def _refuse_unknown_hooks(model: Cell) -> None:
+    for name, advice in _REFUSED.items():
+        if inspect.isroutine(getattr(model, name, None)):
+            raise NotImplementedError(
+                f"The Trainer would never call {type(model).__name__}.{name}. {advice}."
+            )
+
+
 def _open_logs(trainer: Trainer) -> None:
-    """Rank 0 chooses each folder, and takes it before another run can."""
+    """Rank 0 chooses each folder."""
     for logger in trainer.loggers:
         if isinstance(logger, CSVLogger):
-            logger._version, logger._writes = trainer._ranks.broadcast(logger.version), trainer.is_global_zero
-            if trainer.is_global_zero:
-                os.makedirs(logger.log_dir, exist_ok=True)
+            logger._writes = trainer.is_global_zero
+            logger._version = trainer._ranks.broadcast(logger._take_folder() if logger._writes else None)
 
 
 def _set_up(run: Run) -> None:
-    for owner in run.request.datamodule, run.model:
+    model = run.model
+    for owner in run.request.datamodule, model:
         if (prepare := overridden(owner, "prepare_data")) and run.ranks.local_rank == 0:
             prepare()
     run.ranks.barrier()
     _call_with_stage(run, "setup")
-    if run.model.hparams:
-        run.tell_loggers("log_hyperparams", run.model.hparams)
+    model.configure_model()
+    if model.hparams and model._logs_hparams:
+        run.tell_loggers("log_hyperparams", dict(vars(model.hparams)))
 
 
 @contextmanager
@@ -94,13 +124,18 @@ def _call_with_stage(run: Run, name: str) -> None:
 
 
 def _fit(run: Run) -> None:
-    run.trainer._training = loop = FitLoop(run)
-    run.model.set_train()
-    loop.configure()
-    checkpoints.load(run, loop)
-    run.everyone.call("on_fit_start")
-    loop.train()
-    run.everyone.call("on_fit_end")
+    trainer = run.trainer
+    trainer._training = loop = FitLoop(run)
+    trainer._is_fitting = True
+    try:
+        run.model.set_train()
+        loop.configure()
+        checkpoints.load(run, loop)
+        run.everyone.call("on_fit_start")
+        loop.train()
+        run.everyone.call("on_fit_end")
+    finally:
+        trainer._is_fitting = False
 
 
 def _evaluate(run: Run) -> Any:

@@ -12,7 +12,7 @@ from graphcell.tensor import functional
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 from graphcell.train import amp
-from graphcell.train.hooks import Listeners, overridden, parameter_names
+from graphcell.train.hooks import Listeners, accepts, overridden
 from graphcell.train.ranks import Ranks
 from graphcell.transforms.gradients import value_and_grad
 
@@ -25,8 +25,9 @@ class PlainStep(Cell):
     def __init__(self, model: Cell, name: str) -> None:
         super().__init__(auto_prefix=False)
         self.model, self.name = model, name
+        step = getattr(model, name)
         self.ending = overridden(model, f"{name}_end")
-        self.takes_index = parameter_names(getattr(model, name)) != ("batch",)
+        self.takes_index = accepts(step, 2) or not accepts(step, 1)
 
     def construct(self, *args: Any) -> Any:
         output = getattr(self.model, self.name)(*(args if self.takes_index else args[:1]))

@@ -117,7 +117,7 @@ class Trainer(TrainerState):
             reload_dataloaders_every_n_epochs=reload_dataloaders_every_n_epochs,
             reload_dataloaders_every_epoch=reload_dataloaders_every_epoch,
         )
-        self.reload_dataloaders_every_n_epochs = options.count("reload_dataloaders", int(reloads or 0), 0)
+        self.reload_dataloaders_every_n_epochs = options.count_or_flag("reload_dataloaders", reloads or 0)
 
         self.resume_from_checkpoint = resume_from_checkpoint
         self.loggers = self._loggers_from(logger)
@@ -128,7 +128,7 @@ class Trainer(TrainerState):
             enable_checkpointing=enable_checkpointing, checkpoint_callback=checkpoint_callback
         )
         self._add_callbacks(callbacks, saves, enable_progress_bar, progress_bar_refresh_rate)
-        self.fast_dev_run = options.count("fast_dev_run", int(fast_dev_run), 0)
+        self.fast_dev_run = options.count_or_flag("fast_dev_run", fast_dev_run)
         if self.fast_dev_run:
             self._shorten(self.fast_dev_run)
 
@@ -146,12 +146,14 @@ class Trainer(TrainerState):
         self, given: Any, saves: Any, shows_bar: bool | None, refresh_rate: int | None
     ) -> None:
         self._adopt_callbacks(given)
-        if not isinstance(saves, bool | None):
+        if not isinstance(saves, bool | None):  # Lightning 1.0's `checkpoint_callback`
             self._adopt_callbacks(saves)
         if saves is False and self.checkpoint_callbacks:
             raise ValueError("Trainer was told not to save checkpoints, but was given a ModelCheckpoint.")
         if saves is not False and not self.checkpoint_callbacks:
             self.callbacks.append(ModelCheckpoint())
+        if shows_bar is False and self._callbacks_of(ProgressBar):
+            raise ValueError("Trainer was told not to show progress, but was given a ProgressBar.")
         if shows_bar is not False and refresh_rate != 0 and not self._callbacks_of(ProgressBar):
             self.callbacks.append(ProgressBar(refresh_rate or 1))
         self._adopt_callbacks(None)
@@ -199,12 +201,13 @@ class Trainer(TrainerState):
         loader = options.either(train_dataloaders=train_dataloaders, train_dataloader=train_dataloader)
         loaders = {"train_dataloader": loader, "val_dataloader": val_dataloaders}
         request = self._request("fit", model, loaders, datamodule, ckpt_path or self.resume_from_checkpoint)
-        if not overridden(request.model, "training_step") or not overridden(
-            request.model, "configure_optimizers"
-        ):
+        if self._stage is not None:
+            raise RuntimeError(f"Trainer.fit was called while this Trainer runs {self._stage}. Make another.")
+        if not all(overridden(request.model, name) for name in ("training_step", "configure_optimizers")):
             name = type(request.model).__name__
             raise ValueError(f"Trainer.fit needs {name} to define training_step and configure_optimizers.")
-        if request.model is not self._model:
+        if request.model is not self._fitted:
+            self._fitted, self._training = request.model, None
             self._progress, self._metrics = Progress(), Metrics()
         self.should_stop = self.interrupted = False
         if self._summarises and self.is_global_zero:
@@ -261,7 +264,7 @@ class Trainer(TrainerState):
         return self._carry_out(request)
 
     def save_checkpoint(self, filepath: str | os.PathLike[str], weights_only: bool = False) -> None:
-        """Every rank must call it, and rank 0 writes the file."""
+        """Write a checkpoint that `fit` can resume from. Every rank must call it, and rank 0 writes."""
         # A rank that has run out of batches is not in the batch hook that calls this.
         is_short = isinstance(self._training, FitLoop) and self._training.has_idle_rank
         checkpoints.save(self, filepath, weights_only, together=not is_short)
@@ -297,6 +300,9 @@ class Trainer(TrainerState):
     def _carry_out(self, request: Request) -> Any:
         try:
             return self._carry_out_somewhere(request)
+        except KeyboardInterrupt:
+            self.interrupted = True
+            raise
         except Exception as error:
             hide_own_frames(error)
             raise

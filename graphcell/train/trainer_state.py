@@ -39,7 +39,9 @@ class TrainerState:
         self.datamodule: Any = None
         self.ckpt_path: str | None = None  # what the last run loaded
         self._model: TrainingCell | None = None
+        self._fitted: TrainingCell | None = None  # the model that the progress is of
         self._progress, self._metrics = Progress(), Metrics()
+        self._is_fitting = False  # also while a hook's call of `validate` runs
         self._stage: str | None = None  # the call that is running
         self._phase: str | None = None  # the kind of loop that is running
         self._batch_counts: dict[str, list[int | None]] = {}
@@ -114,8 +116,8 @@ class TrainerState:
     @property
     def num_training_batches(self) -> int | float:
         """Of one rank in one epoch. It is infinite if the loader has no len()."""
-        if isinstance(self._training, FitLoop) and self._stage == "fit":
-            count = self._training.feed.count
+        if isinstance(self._training, FitLoop) and self._is_fitting:
+            count = self._training.data.feed.count
         else:
             (count,) = self._batch_counts.get("train", [None])
         return math.inf if count is None else count

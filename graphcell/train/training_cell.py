@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,8 +15,10 @@ from graphcell.nn.cell import Cell
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 from graphcell.train import checkpoint_file, weights
-from graphcell.train.hooks import Hooks, ignored
-from graphcell.train.hyperparameters import HyperParameters, chosen_arguments
+from graphcell.train.data_module import DataHooks
+from graphcell.train.hooks import Hooks, declared
+from graphcell.train.hyperparameters import HyperParameters, arguments_for, chosen_arguments
+from graphcell.train.serialization.formats import to_path
 
 if TYPE_CHECKING:
     from graphcell.train.trainer import Trainer
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _STEPS = ("training_step", "validation_step", "test_step", "predict_step", "forward")
 
 
-class TrainingCell(Cell, Hooks):
+class TrainingCell(Cell, Hooks, DataHooks):
     """A Cell that says how it is trained, as PyTorch Lightning's `LightningModule` does.
 
     Define `training_step(batch, batch_idx)` and `configure_optimizers()`, and optionally `validation_step`,
@@ -35,15 +36,27 @@ class TrainingCell(Cell, Hooks):
     trainer: Trainer = None  # type: ignore[assignment]
     # If False, `training_step` takes gradients and calls the optimizers itself.
     automatic_optimization = True
-    _compiles_steps = True
+    _compiles_steps = _logs_hparams = True
+    _hparams_name: str | None = None  # the argument of `__init__` that held them all, if one did
     # What `log` was given, until the running Trainer takes it. Compiled code appends after its native call.
     _logged: list[tuple[Any, ...]] | None = None
 
-    training_step = validation_step = test_step = configure_optimizers = configure_callbacks = ignored
-    training_step_end = validation_step_end = test_step_end = ignored
-    training_epoch_end = validation_epoch_end = test_epoch_end = ignored
-    prepare_data = train_dataloader = val_dataloader = test_dataloader = predict_dataloader = ignored
-    on_before_batch_transfer = on_after_batch_transfer = lr_scheduler_step = ignored
+    training_step = declared(
+        "batch batch_idx", 'Gives the loss, a dict with "loss", or None to skip the batch.'
+    )
+    validation_step = test_step = declared(
+        "batch batch_idx", "Logs metrics. With several loaders it also gets `dataloader_idx`."
+    )
+    training_step_end = validation_step_end = test_step_end = declared(
+        "output", "Gives what is used in place of the step's result. It is compiled with the step."
+    )
+    training_epoch_end = validation_epoch_end = test_epoch_end = declared(
+        "outputs", "Gets the results of this rank's steps, which are kept only if it is defined."
+    )
+    configure_optimizers = declared("", "Gives optimizers and schedulers, in a form of docs/trainer.md.")
+    configure_callbacks = declared("", "Gives callbacks, which replace the Trainer's of the same types.")
+    configure_model = declared("", "Makes any layers that are still missing. It runs after each `setup`.")
+    lr_scheduler_step = declared("scheduler metric", "Steps a scheduler in place of the Trainer.")
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -51,6 +64,7 @@ class TrainingCell(Cell, Hooks):
             source.remember(vars(cls).get(name))
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call computes. Define this or `forward`."""
         return self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -112,22 +126,27 @@ class TrainingCell(Cell, Hooks):
 
     @property
     def current_epoch(self) -> int:
+        """How many epochs have ended."""
         return 0 if self.trainer is None else self.trainer.current_epoch
 
     @property
     def global_step(self) -> int:
+        """How many updates have been made."""
         return 0 if self.trainer is None else self.trainer.global_step
 
     @property
     def global_rank(self) -> int:
+        """This process's number in the job."""
         return 0 if self.trainer is None else self.trainer.global_rank
 
     @property
     def local_rank(self) -> int:
+        """Its number on this machine."""
         return 0 if self.trainer is None else self.trainer.local_rank
 
     @property
     def logger(self) -> Any:
+        """The Trainer's first logger, or None."""
         return None if self.trainer is None else self.trainer.logger
 
     @property
@@ -139,16 +158,18 @@ class TrainingCell(Cell, Hooks):
 
     @property
     def on_gpu(self) -> bool:
+        """Whether `device` is a GPU."""
         return self.device.kind == "gpu"
 
     def optimizers(self) -> Any:
         """The optimizer, or a list if there are several."""
-        found = self.trainer.optimizers
+        found = [] if self.trainer is None else self.trainer.optimizers
         return found[0] if len(found) == 1 else found
 
     def lr_schedulers(self) -> Any:
         """The scheduler, a list if there are several, or None."""
-        found = [schedule.scheduler for schedule in self.trainer.lr_scheduler_configs]
+        schedules = [] if self.trainer is None else self.trainer.lr_scheduler_configs
+        found = [schedule.scheduler for schedule in schedules]
         return found[0] if len(found) == 1 else found or None
 
     def all_gather(self, data: Any) -> Tensor:
@@ -205,23 +226,42 @@ class TrainingCell(Cell, Hooks):
     @hparams.setter
     def hparams(self, values: Any) -> None:
         self._hparams = HyperParameters()
-        self.save_hyperparameters(values)
+        caller: Any = sys._getframe(1)
+        while caller.f_code.co_name == "__setattr__":
+            caller = caller.f_back
+        self._keep_hparams(caller, [values], ())
 
-    def save_hyperparameters(self, *names: Any, ignore: str | Sequence[str] = ()) -> None:
-        """In `__init__`: keep its arguments, those named, or one dict, in `hparams` and in checkpoints."""
-        self.hparams.update(chosen_arguments(self, sys._getframe(1), names, ignore))
+    def save_hyperparameters(
+        self, *names: Any, ignore: str | Sequence[str] = (), logger: bool = True
+    ) -> None:
+        """In `__init__`: keep its arguments, those named, or one dict, in `hparams` and in checkpoints.
+
+        Unless `logger` is False, they also go to the loggers.
+        """
+        self._keep_hparams(sys._getframe(1), names, ignore)
+        self._logs_hparams = logger
+
+    def _keep_hparams(self, caller: Any, names: Sequence[Any], ignore: str | Sequence[str]) -> None:
+        found, self._hparams_name = chosen_arguments(self, caller, names, ignore)
+        vars(self.hparams).update(found)
 
     @classmethod
     def load_from_checkpoint(
-        cls, checkpoint_path: str | os.PathLike[str], strict: bool = True, **arguments: Any
+        cls,
+        checkpoint_path: str | os.PathLike[str],
+        map_location: Any = None,
+        *,
+        strict: bool = True,
+        **arguments: Any,
     ) -> Self:
-        """Make a model from the saved hyperparameters and `arguments`, and load its weights."""
-        checkpoint = checkpoint_file.read(checkpoint_path)
-        saved = checkpoint.get("hyper_parameters", {})
-        parameters = inspect.signature(cls.__init__).parameters
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            saved = {name: value for name, value in saved.items() if name in parameters}
-        model = cls(**(saved | arguments))
+        """Make a model from the saved hyperparameters and `arguments`, and load its weights.
+
+        A hyperparameter that was not plain data, such as a Cell, must be among `arguments`. `map_location`
+        is a device to move the model to.
+        """
+        checkpoint = checkpoint_file.read(to_path("load_from_checkpoint", checkpoint_path, "checkpoint_path"))
+        model = cls(**arguments_for(cls, checkpoint, arguments))
+        model.configure_model()
         model.on_load_checkpoint(checkpoint)
         model.load_state_dict(checkpoint["state_dict"], strict)
-        return model
+        return model if map_location is None else model.to(map_location)

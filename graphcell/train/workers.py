@@ -10,6 +10,7 @@ from graphcell.ir.values import NDArray
 from graphcell.nn.cell import Cell
 from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.train import checkpoints, random_state, weights
+from graphcell.train.csv_logger import CSVLogger
 from graphcell.train.fit_loop import FitLoop
 from graphcell.train.run import Request
 from graphcell.train.session import carry_out
@@ -43,7 +44,9 @@ def carry_out_on_workers(trainer: Trainer, request: Request, count: int) -> Any:
             )
     trainer._attach(request)
     for logger in trainer.loggers:
-        getattr(logger, "version", None)  # fixes the folder, for later runs too
+        if isinstance(logger, CSVLogger):
+            logger._take_folder()  # for later runs too
+            logger.save()  # or the workers' copies would write the waiting rows as well
     outcome = launch(_work, count, (trainer, request, random_state.states(random_state.of_libraries())))[0]
     assert outcome is not None
     for name, member in outcome.new_members.items():

@@ -1,5 +1,7 @@
 """MindSpore's Model and its callbacks."""
 
+import types
+
 import numpy as np
 import pytest
 
@@ -11,10 +13,12 @@ from graphcell.train.callback import (
     CheckpointConfig,
     EarlyStopping,
     History,
+    LambdaCallback,
     LearningRateScheduler,
     LossMonitor,
     ModelCheckpoint,
     TimeMonitor,
+    checkpoint_series,
 )
 from tests.train.regression import (
     MOMENTUM,
@@ -170,3 +174,61 @@ def test_a_positive_sink_size_sets_the_steps_of_an_epoch():
     seen = []
     gc.Model(Noting()).train(2, [np.float32([k]) for k in range(3)], [EpochEnds()], sink_size=2)
     assert seen == [0, 1, "end", 2, 0, "end"]
+
+
+def test_a_series_of_checkpoints_goes_on_after_a_run_that_failed(tmp_path, eager):
+    model, saver = model_of(Regression()), ModelCheckpoint("net", str(tmp_path), CheckpointConfig(2))
+    with pytest.raises(ValueError, match="Invalid loss"):
+        model.train(1, [*DATA, (DATA[0][0] * np.nan, DATA[0][1])], [LossMonitor(0), saver])
+    model.train(1, DATA, saver)
+    assert sorted(path.stem for path in tmp_path.iterdir()) == ["net-1_2", "net_1-1_2", "net_1-1_3"]
+
+
+def test_checkpoints_by_time_hold_what_the_config_asks_for(tmp_path, eager, monkeypatch):
+    with pytest.warns(UserWarning, match="seconds has no effect unless save_checkpoint_steps is 0"):
+        CheckpointConfig(save_checkpoint_seconds=30)
+    now, net = [0], Regression()
+    monkeypatch.setattr(checkpoint_series, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    clock = LambdaCallback(step_begin=lambda context: now.__setitem__(0, now[0] + 20))
+    config = CheckpointConfig(0, 30, 0, 2, saved_network=net, append_info=["step_num", {"note": "a"}])
+    saver = ModelCheckpoint("net", str(tmp_path), config)
+    model_of(net).train(3, DATA, [clock, saver])
+    assert sorted(path.stem for path in tmp_path.iterdir()) == ["net-2_1", "net-3_3"]
+    saved = gc.load_checkpoint(saver.latest_ckpt_file_name)
+    assert list(saved) == ["weight", "step_num", "note"] and int(saved["step_num"]) == 9
+
+
+def test_early_stopping_reads_any_kind_of_number_and_restores_the_best_weights(eager):
+    class Rising(nn.MAE):
+        values = iter(np.float32([1, 2]))
+
+        def eval(self):
+            return next(self.values)
+
+    net, stopping = Regression(), EarlyStopping("rising", patience=1, restore_best_weights=True)
+    model_of(net, metrics={"rising": Rising()}).fit(9, DATA, DATA, callbacks=stopping, initial_epoch=3)
+    assert_weight(net, descended(DATA))
+    assert stopping.stopped_epoch == 4
+
+
+def test_a_model_that_only_evaluates_takes_an_amp_level(eager):
+    net, x = nn.Dense(1, 1, "ones"), np.float32([[1.0001]])
+    model = Model(net, amp_level="O2", keep_batchnorm_fp32=False)
+    assert model.predict(x).tolist() == [[1]] and model.predict_network is net
+    with pytest.raises(ValueError, match="`optimizer`"):
+        Model(model_of(Regression()).train_network, amp_level="O2")
+    with pytest.raises(ValueError, match="eval_network"):
+        model_of(Regression(), eval_indexes=[1, 0, 2])
+
+
+def test_layouts_are_inferred_with_no_step_taken():
+    net = nn.Dense(4, 8, has_bias=False)
+    net.matmul.shard(((1, 1), (2, 1)))
+    x, y, before = np.ones((2, 4), np.float32), np.ones((2, 8), np.float32), net.weight.tolist()
+    gc.set_auto_parallel_context(parallel_mode="semi_auto_parallel", device_num=2, full_batch=True)
+    try:
+        model = model_of(net)
+        layouts = model.infer_train_layout([(x, y)]), model.infer_predict_layout(x)
+    finally:
+        gc.reset_auto_parallel_context()
+    assert [layout["weight"][2] for layout in layouts] == [[4, 4]] * 2 and net.weight.tolist() == before

@@ -98,7 +98,7 @@ def test_safetensors_files_go_to_and_from_the_library(tmp_path):
     write_safetensors(tmp_path / "ours", {"w": strided, "trainer/step": np.array(4)}, {"note": "x"})
     assert np.array_equal(safetensors.numpy.load_file(tmp_path / "ours")["w"], strided)
     assert read_safetensors(tmp_path / "ours")[1] == {"note": "x"}
-    assert list(gc.load_checkpoint(tmp_path / "ours")) == ["w"]
+    assert list(gc.load_checkpoint(tmp_path / "ours")) == ["trainer/step", "w"]
     safetensors.numpy.save_file({"w": np.ones(2)}, tmp_path / "theirs.ckpt")
     assert plain(gc.load_checkpoint(tmp_path / "theirs.ckpt")) == {"w": ("float64", [1, 1])}
 

@@ -177,6 +177,7 @@ def test_what_hooks_do_to_the_model_reaches_the_compiled_step(tmp_path, strict):
             model.gain = 1.0 + (trainer.current_epoch == 2)
 
         def on_after_backward(self, trainer, model):
+            super().on_after_backward(trainer, model)
             model.backward_passes += 1
 
     class Scaled(Regression):

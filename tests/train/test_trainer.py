@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import types
 from pathlib import Path
 
 import numpy as np
@@ -276,6 +277,9 @@ def test_a_wrong_configuration_is_refused(tmp_path, form, error, message):
         {"precision": 8},
         {"callbacks": [Callback]},
         {"max_time": "1h"},
+        {"gpus": "all"},
+        {"reload_dataloaders_every_n_epochs": 0.5},
+        {"enable_progress_bar": False, "callbacks": [gc.train.ProgressBar()]},
         {"devices": 2, "num_processes": 2},
     ],
 )
@@ -297,6 +301,19 @@ def test_what_cannot_be_honoured_is_refused(tmp_path):
         trainer.validate(model, batches(4))
     with pytest.raises(ValueError, match="is nan"):
         trainer_in(tmp_path, terminate_on_nan=True).fit(Regression(), [(samples(4)[0], math.nan)])
+    manual = Regression()
+    manual.automatic_optimization = False
+    with pytest.raises(ValueError, match="is nan"):
+        trainer_in(tmp_path, terminate_on_nan=True).fit(manual, [(samples(4)[0], math.nan)])
+    manual.on_validation_model_eval = lambda: None
+    with pytest.raises(
+        NotImplementedError, match="on_validation_model_eval. Set modes in on_validation_start"
+    ):
+        trainer.validate(manual, batches(4))
+    with pytest.raises(TypeError, match="'step_end' and Lightning's 'on_fit_end'"):
+        trainer_in(tmp_path, callbacks=[LambdaCallback(step_end=print, on_fit_end=print)]).fit(
+            Regression(), []
+        )
     model.optimizer_step = lambda *args: None
     with pytest.raises(NotImplementedError, match="optimizer_step"):
         trainer.fit(model, batches(4))
@@ -315,10 +332,58 @@ def test_an_interrupt_reaches_the_hooks_and_the_caller_and_keeps_the_metrics(tmp
     assert trainer.interrupted and len(errors) == 1 and len(rows_of(trainer)) == 2
 
 
-def test_the_progress_bar_shows_the_epoch_and_the_metrics(tmp_path, capsys):
-    trainer_in(tmp_path, max_epochs=2, enable_progress_bar=True).fit(Regression(), batches(8), batches(4))
-    last = capsys.readouterr().err.split("\r")[-1]
-    assert all(part in last for part in ("Epoch 1", "2/2", "loss=", "val_loss="))
+def test_any_hook_that_returns_minus_one_ends_just_its_epoch(tmp_path):
+    model = Regression()
+    model.on_train_batch_start = lambda batch, index: -1 if index == model.current_epoch else None
+    trainer_in(tmp_path, max_epochs=3, callbacks=[gc.train.History()]).fit(model, batches(12))
+    assert_weight(model, descended(batches(12)[:1] + batches(12)[:2]))
+
+
+def test_a_trainer_starts_afresh_for_each_model_even_one_that_it_has_validated(tmp_path):
+    trainer = trainer_in(tmp_path)
+    for model in Regression(), Regression():
+        trainer.validate(model, batches(4), verbose=False)
+        trainer.fit(model, batches(8))
+        assert_weight(model, descended(batches(8)))
+
+
+def test_a_hook_may_validate_another_model_but_not_fit_one(tmp_path):
+    def validate(trainer, model):
+        trainer.validate(Regression(), batches(4), verbose=False)
+        with pytest.raises(RuntimeError, match="while this Trainer runs fit"):
+            trainer.fit(Regression(), batches(4))
+
+    ended = []
+    logger = types.SimpleNamespace(log_metrics=lambda metrics, step: None, finalize=ended.append)
+    trainer = trainer_in(tmp_path, logger=logger, callbacks=[LambdaCallback(on_train_epoch_end=validate)])
+    trainer.fit(Regression(), batches(8))
+    best = Regression.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+    assert_weight(best, descended(batches(8)))
+    assert ended == ["success"]
+
+
+@pytest.mark.parametrize("options", [{"max_epochs": None, "max_steps": 3}, {"limit_train_batches": 3}])
+def test_a_dataset_that_may_never_end_is_not_counted(tmp_path, options):
+    def rows():
+        yield from batches(40)
+        raise AssertionError("It was read too far.")
+
+    model = Regression()
+    trainer_in(tmp_path, **options).fit(model, gc.dataset.GeneratorDataset(rows, ["x", "y"]))
+    assert_weight(model, descended(batches(40)[:3]))
+
+
+def test_a_dict_of_evaluation_loaders_is_gone_through_and_hooks_can_tell_the_phase(tmp_path):
+    class Telling(Regression):
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            self.log("rows", len(batch[0]), reduce_fx="sum", logger=dataloader_idx == 1)
+            assert self.trainer.validating and not self.trainer.predicting
+
+    model, trainer = Telling(), trainer_in(tmp_path)
+    trainer.validate(model, {"long": batches(9), "short": batches(2)}, verbose=False)
+    assert trainer.callback_metrics == {"rows/dataloader_idx_0": 9, "rows/dataloader_idx_1": 2}
+    assert trainer.logged_metrics == {"rows/dataloader_idx_1": 2} and trainer.lightning_module is model
+    assert trainer.num_val_batches == [3, 1] and trainer.lr_schedulers == [] and trainer.world_size == 1
 
 
 def test_a_copy_of_the_model_belongs_to_no_trainer(tmp_path):

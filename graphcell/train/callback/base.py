@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from graphcell.train.hooks import Hooks, ignored
+from graphcell.train.hooks import HOOK_NAMES, Hooks, declared, is_default, with_trainer_and_model
 
 
 class Callback(Hooks):
@@ -15,10 +15,16 @@ class Callback(Hooks):
     MindSpore's get a `RunContext`, as in `step_end(self, run_context)`.
     """
 
-    begin = epoch_begin = step_begin = step_end = epoch_end = end = ignored
-    on_train_begin = on_train_epoch_begin = on_train_step_begin = on_train_step_end = ignored
-    on_eval_begin = on_eval_epoch_begin = on_eval_step_begin = ignored
-    on_eval_step_end = on_eval_epoch_end = on_eval_end = ignored
+    begin = end = declared("run_context", "Around `Model.train` or `Model.eval`.")
+    epoch_begin = epoch_end = declared("run_context", "Around each of their epochs.")
+    step_begin = step_end = declared("run_context", "Around each of their steps.")
+    on_train_begin = on_train_epoch_begin = on_train_step_begin = on_train_step_end = declared(
+        "run_context", "MindSpore 2's name for training, which replaces the short one."
+    )
+    on_eval_begin = on_eval_epoch_begin = on_eval_step_begin = declared(
+        "run_context", "MindSpore 2's name for evaluation, also within `fit`. It replaces the short one."
+    )
+    on_eval_step_end = on_eval_epoch_end = on_eval_end = on_eval_begin
 
     # It acts on metrics. So it runs after the others, and also on a rank that has run out of batches.
     _monitors = False
@@ -42,12 +48,16 @@ class Callback(Hooks):
         """`Model` enters its callbacks before a run, and leaves them after it."""
 
 
+for _name in HOOK_NAMES:
+    setattr(Callback, _name, with_trainer_and_model(getattr(Hooks, _name)))
+
+
 class LambdaCallback(Callback):
     """A callback from functions: `LambdaCallback(on_train_end=lambda trainer, model: ...)`."""
 
     def __init__(self, **hooks: Callable[..., Any] | None) -> None:
         for name, hook in hooks.items():
-            if getattr(Callback, name, None) is not ignored:
+            if not is_default(getattr(Callback, name, None)):
                 raise TypeError(f"LambdaCallback: there is no hook {name!r}.")
             if hook is not None:
                 setattr(self, name, hook)

@@ -6,9 +6,11 @@ import glob
 import itertools
 import os
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
+from graphcell.context import _parallel
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.train.serialization import save_checkpoint
@@ -41,6 +43,8 @@ class CheckpointConfig:
             raise ValueError(
                 "CheckpointConfig needs save_checkpoint_steps or save_checkpoint_seconds above 0."
             )
+        self._warn_of_rival("save_checkpoint_seconds", "save_checkpoint_steps")
+        self._warn_of_rival("keep_checkpoint_per_n_minutes", "keep_checkpoint_max")
         self.integrated_save = arguments.flag(self, "integrated_save", integrated_save)
         self.async_save = arguments.flag(self, "async_save", async_save)
         self.saved_network = arguments.instance(self, "saved_network", saved_network, Cell | None, "a Cell")
@@ -51,6 +55,11 @@ class CheckpointConfig:
 
     def _count(self, name: str, value: int | None) -> int:
         return arguments.integer(self, name, value or 0, 0)
+
+    def _warn_of_rival(self, name: str, rival: str) -> None:
+        if getattr(self, name) and getattr(self, rival):
+            message = f"CheckpointConfig: as in MindSpore, {name} has no effect unless {rival} is 0."
+            warnings.warn(message, stacklevel=3)
 
 
 class CheckpointSeries:
@@ -63,14 +72,17 @@ class CheckpointSeries:
         config = CheckpointConfig() if config is None else config
         self._config = arguments.instance(owner, "config", config, CheckpointConfig, "a CheckpointConfig")
         self.paths: list[str] = []
-        self._stem: str | None = None  # of the present run
+        self._stem = ""  # of the present run
         self._step = 0  # of the last save
         self._saved_time = self._kept_time = time.monotonic()
+
+    def begin(self, run: Any) -> None:
+        if run.mode == "train":
+            self._stem, self._step, self._saved_time = self._unused_stem(), run.cur_step_num, time.monotonic()
 
     def save_if_due(self, run: Any) -> None:
         if run.mode != "train":
             return
-        self._stem = self._stem or self._unused_stem()
         if self._config.save_checkpoint_steps:
             is_due = run.cur_step_num - self._step >= self._config.save_checkpoint_steps
         else:
@@ -79,9 +91,8 @@ class CheckpointSeries:
             self._save(run)
 
     def finish(self, run: Any) -> None:
-        if self._stem is not None and run.cur_step_num != self._step:
+        if run.mode == "train" and run.cur_step_num != self._step:
             self._save(run)
-        self._stem, self._step = None, 0
 
     def _unused_stem(self) -> str:
         """An earlier run's files stay: this one's get "prefix_1", then "prefix_2"."""
@@ -90,7 +101,7 @@ class CheckpointSeries:
 
     def _save(self, run: Any) -> None:
         config, self._step, self._saved_time = self._config, run.cur_step_num, time.monotonic()
-        if not run.is_global_zero:
+        if not run.is_global_zero and not _parallel.is_automatic:  # where every rank has a slice to give
             return
         counts, extra = {"epoch_num": run.cur_epoch_num, "step_num": run.cur_step_num}, {}
         for item in config.append_info:
@@ -99,6 +110,7 @@ class CheckpointSeries:
         network = run.train_network if config.saved_network is None else config.saved_network
         save_checkpoint(network, path, append_dict=extra)
         self.paths.append(path)
+        run.latest_ckpt_file = path
         self._drop_old()
 
     def _drop_old(self) -> None:

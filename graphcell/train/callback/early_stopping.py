@@ -88,6 +88,6 @@ class EarlyStopping(Monitor):
             return f"has passed {self.stopping_threshold}"
         if self.divergence_threshold is not None and badness > self._badness(self.divergence_threshold):
             return f"is worse than {self.divergence_threshold}"
-        return (
-            f"has not improved {self.wait_count} times" if self.wait_count >= max(self.patience, 1) else None
-        )
+        if self.wait_count >= max(self.patience, 1):
+            return f"has not improved {self.wait_count} times"
+        return None

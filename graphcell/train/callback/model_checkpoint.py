@@ -20,6 +20,7 @@ from graphcell.train.csv_logger import CSVLogger
 from graphcell.train.logged import Score
 
 _LAST = "last.ckpt"
+_NEW = ""  # in place of the path of a checkpoint that is being ranked
 
 
 class ModelCheckpoint(Monitor):
@@ -72,7 +73,10 @@ class ModelCheckpoint(Monitor):
 
         self.dirpath = None if dirpath is None else os.path.abspath(os.path.expanduser(dirpath))
         self._has_own_folder = dirpath is not None
-        self.filename, self.auto_insert_metric_name = filename, auto_insert_metric_name
+        self.filename = arguments.instance(self, "filename", filename, str | None, "a str")
+        self.auto_insert_metric_name = arguments.flag(
+            self, "auto_insert_metric_name", auto_insert_metric_name
+        )
         self.save_top_k = arguments.integer(self, "save_top_k", save_top_k, -1)
         self.save_last, self.save_weights_only, self.verbose = bool(save_last), save_weights_only, verbose
         epochs = options.either(every_n_epochs=every_n_epochs, period=period)
@@ -103,15 +107,23 @@ class ModelCheckpoint(Monitor):
     @property
     def best_model_score(self) -> Score | None:
         """The value of `monitor` in that checkpoint."""
-        return (
-            Score(self.best_k_models[self.best_model_path]) if self.monitor and self.best_k_models else None
-        )
+        if self.monitor is None or not self.best_k_models:
+            return None
+        return Score(self.best_k_models[self.best_model_path])
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"dirpath": self.dirpath}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict({**state_dict, "dirpath": self.dirpath or state_dict["dirpath"]})
+        super().load_state_dict(state_dict)
+        earlier = state_dict["dirpath"]
+        self.dirpath = self.dirpath or earlier
+        self.best_k_models = {self._moved(path, earlier): x for path, x in self.best_k_models.items()}
+
+    def _moved(self, path: str, earlier_folder: str) -> str:
+        """The folder may have been renamed, or copied from another machine."""
+        here = os.path.normpath(os.path.join(str(self.dirpath), os.path.relpath(path, earlier_folder)))
+        return here if not os.path.exists(path) and os.path.exists(here) else path
 
     # ---------------------------------------------------------------- when it saves
 
@@ -152,22 +164,35 @@ class ModelCheckpoint(Monitor):
         return sorted(self.best_k_models, key=lambda path: badness(float(self.best_k_models[path])))
 
     def _save(self, trainer: Any, value: Any) -> None:
+        before = self.state_dict()
         self._saved_step, self._saved_time = trainer.global_step, time.monotonic()
-        score = value if self.monitor else trainer._progress.batches_in_all
-        new, dropped = [], []
-        if self.save_top_k and score is not None:
-            self.best_k_models[""] = float(score)
-            dropped = self._ranked()[self.save_top_k :] if self.save_top_k > 0 else []
-            del self.best_k_models[""]
-            self.best_k_models = {path: x for path, x in self.best_k_models.items() if path not in dropped}
-            if "" not in dropped:
-                new = [trainer._ranks.broadcast(self._new_path(trainer, dropped))]
-                self.best_k_models[new[0]] = float(score)
-        self._write(trainer, new)
+        new, dropped = self._rank(trainer, value if self.monitor else trainer._progress.batches_in_all)
+        try:
+            self._write(trainer, new)
+        except BaseException:
+            if not any(map(os.path.exists, set(new) - set(dropped))):
+                self.load_state_dict(before)  # which names only files that exist
+            raise
         # Only now, so that a run that is killed always leaves a checkpoint.
-        for path in set(dropped) - {"", *new, trainer.ckpt_path} if trainer.is_global_zero else ():
-            if Path(path).is_relative_to(str(self.dirpath)):
-                Path(path).unlink(missing_ok=True)
+        for path in set(dropped) - set(new) if trainer.is_global_zero else ():
+            self._delete(trainer, Path(path))
+
+    def _rank(self, trainer: Any, score: float | None) -> tuple[list[str], list[str]]:
+        """Enter `score` among the best. Gives its file, if it is good enough, and those to delete."""
+        if not self.save_top_k or score is None:
+            return [], []
+        self.best_k_models = self.best_k_models | {_NEW: float(score)}
+        dropped = self._ranked()[self.save_top_k :] if self.save_top_k > 0 else []
+        new = [] if _NEW in dropped else [trainer._ranks.broadcast(self._new_path(trainer, dropped))]
+        kept = {path: x for path, x in self.best_k_models.items() if path not in (_NEW, *dropped)}
+        self.best_k_models = kept | dict.fromkeys(new, float(score))
+        return new, [path for path in dropped if path != _NEW]
+
+    def _delete(self, trainer: Any, path: Path) -> None:
+        """The name may have come from a checkpoint, so only a file in this callback's own folder goes."""
+        is_own = path.suffix == ".ckpt" and Path(os.path.abspath(path)).is_relative_to(str(self.dirpath))
+        if is_own and (trainer.ckpt_path is None or path.resolve() != Path(trainer.ckpt_path).resolve()):
+            path.unlink(missing_ok=True)
 
     def _write(self, trainer: Any, paths: list[str]) -> None:
         if self.save_last:
@@ -178,27 +203,36 @@ class ModelCheckpoint(Monitor):
             if self.verbose and trainer.is_global_zero:
                 print(f"Saved {path}")
 
-    def _new_path(self, trainer: Any, dropped: list[str]) -> str:
-        """Another run's file is never overwritten: the name gets "-v1", "-v2" and so on."""
-        pattern = self.filename or "{epoch}-{step}"
-        values = trainer.callback_metrics | {"epoch": trainer.current_epoch, "step": trainer.global_step}
-        values = collections.defaultdict(int, values)
+    def _name(self, trainer: Any) -> str:
+        counts = {"epoch": trainer.current_epoch, "step": trainer.global_step}
+        values = collections.defaultdict(int, trainer.callback_metrics | counts)
 
         def filled(field: re.Match[str]) -> str:
             name, _, spec = field[1].partition(":")
             return f"{name}=" * self.auto_insert_metric_name + format(values[name], spec)
 
-        stem = os.path.join(str(self.dirpath), re.sub(r"\{([^{}]+)\}", filled, pattern))
+        return re.sub(r"\{([^{}]+)\}", filled, self.filename or "{epoch}-{step}")
+
+    def _new_path(self, trainer: Any, dropped: list[str]) -> str:
+        """Another run's file is never overwritten: the name gets "-v1", "-v2" and so on."""
+        stem = os.path.join(str(self.dirpath), self._name(trainer))
         paths = (f"{stem}-v{number}.ckpt" if number else f"{stem}.ckpt" for number in itertools.count())
         return next(path for path in paths if path in dropped or not os.path.exists(path))
 
     def _resumable(self, trainer: Any) -> list[Path]:
         """The files that `ckpt_path="last"` chooses from. By default, those of earlier runs too."""
+        if self._series is not None:
+            return []
         folders = [Path(self.dirpath or trainer.log_dir)]
         if not self._has_own_folder and isinstance(logger := trainer.logger, CSVLogger):
             folders += Path(logger.save_dir, logger.name).glob("version_*/checkpoints")
-        files = [path for folder in folders for path in [*folder.glob(_LAST)] or folder.glob("*.ckpt")]
-        return [] if self.save_weights_only or self._series else files
+        pattern, files = "*/" * self._name(trainer).count("/") + "*.ckpt", []
+        for folder in folders:
+            last = folder / _LAST
+            # Its name outlasts a copy of the folder, unlike the times of the files.
+            is_kept = self.save_last and last.exists()
+            files += [last] if is_kept else [*folder.glob(_LAST), *folder.glob(pattern)]
+        return files
 
     # ---------------------------------------------------------------- MindSpore's form
 
@@ -214,6 +248,10 @@ class ModelCheckpoint(Monitor):
     def _default_to_mindspore(self) -> None:
         if not self._is_lightnings and self._series is None:
             self._series = CheckpointSeries(None, None, None)
+
+    def begin(self, run_context: Any) -> None:
+        if self._series is not None:
+            self._series.begin(run_context.original_args())
 
     def step_end(self, run_context: Any) -> None:
         if self._series is not None:

@@ -39,10 +39,11 @@ class Monitor(Callback):
         return f"{type(self).__name__}({self.monitor}, {self.mode})"
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*self._state, "_looked_at")}
+        return {name.lstrip("_"): getattr(self, name) for name in (*self._state, "_looked_at")}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        vars(self).update(state_dict)
+        for name in *self._state, "_looked_at":
+            setattr(self, name, state_dict[name.lstrip("_")])
 
     def on_validation_end(self, trainer: Any, model: Any) -> None:
         is_due = trainer._validates_within_epochs if self._at_epoch_end is None else not self._at_epoch_end

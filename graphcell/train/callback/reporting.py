@@ -28,7 +28,7 @@ class LossMonitor(Callback):
 
     def step_end(self, run_context: RunContext) -> None:
         run = run_context.original_args()
-        if run.mode != "train":
+        if run.mode != "train" or run.net_outputs is None:  # as from a step that skipped its batch
             return
         loss, where = mean_loss(run.net_outputs), f"epoch: {run.cur_epoch_num} step: {run.cur_step_in_epoch}"
         if not math.isfinite(loss):

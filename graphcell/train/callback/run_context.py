@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 from graphcell.context import get_auto_parallel_context
-from graphcell.train.hooks import Hooks, overridden
+from graphcell.train.hooks import HOOK_NAMES, Hooks, accepts, overridden, parameter_names
 
 _EVENTS = ("begin", "epoch_begin", "step_begin", "step_end", "epoch_end", "end")
 _ALSO_LIGHTNINGS = ("on_train_epoch_end", "on_train_end")
@@ -48,22 +47,30 @@ class RunContext:
 def takes_run_context(callback: Any) -> bool:
     if (stated := getattr(callback, "_takes_run_context", None)) is not None:
         return stated
-    return any(_hook(callback, name) for name in _HOOKS)
+    own = [name for name in _HOOKS if _hook(callback, name)]
+    others = [name for name in HOOK_NAMES if name.startswith("on_") and name not in own]
+    if own and (others := [name for name in others if overridden(callback, name)]):
+        raise TypeError(
+            f"{type(callback).__name__} has MindSpore's hook {own[0]!r} and Lightning's {others[0]!r}. "
+            "A callback has one kind, so make two of it."
+        )
+    return bool(own)
 
 
 def _hook(callback: Any, name: str) -> Any:
     hook = overridden(callback, name)
     if not callable(hook):
         return None
-    return None if name in _ALSO_LIGHTNINGS and _takes_two(hook) else hook
+    if name in _ALSO_LIGHTNINGS:  # whose hooks take the Trainer, the model and perhaps more
+        return None if accepts(hook, 2) or len(parameter_names(hook)) > 2 else hook
+    return hook
 
 
-def _takes_two(hook: Any) -> bool:
-    try:
-        inspect.signature(hook).bind("trainer", "model")
-    except TypeError:
-        return len(inspect.signature(hook).parameters) > 2  # Lightning 1.0 also passes the outputs
-    return True
+def _loss_in(output: Any) -> Any:
+    """With several optimizers that take turns, there is a list of outputs."""
+    if isinstance(output, list):
+        return list(map(_loss_in, output))
+    return output.get("loss", output) if isinstance(output, dict) else output
 
 
 class RunContextAdapter(Hooks):
@@ -118,7 +125,7 @@ class RunContextAdapter(Hooks):
         self._send(trainer, "train", "step_begin")
 
     def on_train_batch_end(self, trainer: Any, model: Any, output: Any, batch: Any, batch_idx: int) -> None:
-        self._arguments.net_outputs = output.get("loss", output) if isinstance(output, dict) else output
+        self._arguments.net_outputs = _loss_in(output)
         self._send(trainer, "train", "step_end")
 
     def on_train_epoch_end(self, trainer: Any, model: Any) -> None:

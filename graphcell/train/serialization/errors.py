@@ -15,3 +15,7 @@ class MissingCheckpointError(FileNotFoundError, CheckpointError):
 
 def unreadable(path: str | os.PathLike[str], cause: object) -> CheckpointError:
     return CheckpointError(f"Cannot load the checkpoint {os.fspath(path)}: {cause}.")
+
+
+def other_version(found: str, known: str) -> str:
+    return f"it has version {found!r:.20}, and this graphcell reads version {known}. Upgrade graphcell"

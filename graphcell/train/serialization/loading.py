@@ -1,4 +1,4 @@
-"""Recognises a checkpoint's format by its contents, and makes Parameters of what it holds."""
+"""Makes Parameters of what a checkpoint holds."""
 
 from __future__ import annotations
 
@@ -13,22 +13,20 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.tensor.parameter import Parameter
 from graphcell.train.serialization.ckpt_file import read_ckpt
-from graphcell.train.serialization.errors import CheckpointError, MissingCheckpointError, unreadable
+from graphcell.train.serialization.errors import CheckpointError, unreadable
+from graphcell.train.serialization.formats import (
+    FORMATS,
+    STRINGS_KEY,
+    TRAINER_PREFIX,
+    TRAINER_VERSION_KEY,
+    find,
+    format_of,
+    to_path,
+)
 from graphcell.train.serialization.matching import load_param_into_net
 from graphcell.train.serialization.safetensors_file import read_safetensors
-from graphcell.train.serialization.saving import FORMATS, STRINGS_KEY, to_path
 
 _OWNER = "load_checkpoint"
-_TRAINER_STATE = "trainer/"
-_PICKLE = "a pickle, such as PyTorch writes, which could run code. Save its tensors as safetensors"
-_OTHER_FILES = {
-    b"PK\x03\x04": f"a zip archive. Unpack it, unless it is {_PICKLE}",
-    b"\x80": _PICKLE,
-    b"\x1f\x8b": "gzipped. Unpack it first",
-    b"\x89HDF": "an HDF5 file",
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
-    b"<": "a web page. Download the file again",
-}
 
 
 def load_checkpoint(
@@ -47,7 +45,7 @@ def load_checkpoint(
 
     Saved strings come back as `str`. A name is kept if it has no `filter_prefix`, has a `specify_prefix`
     and passes `choice_func`. A checksum is verified if the file has one, and `crc_check` demands that it
-    does. The contents tell the format; `format` demands one.
+    does. The contents tell the format; `format` demands one. `dec_key` is refused, so `dec_mode` is not used.
     """
     if format is not None:
         format = arguments.choice(_OWNER, "format", format, FORMATS)
@@ -55,7 +53,7 @@ def load_checkpoint(
         raise ValueError(f"{_OWNER}: encrypted checkpoints are not available, so 'dec_key' must be None.")
     dropped = _prefixes("filter_prefix", filter_prefix)
     wanted = _prefixes("specify_prefix", specify_prefix) or ("",)
-    path = _find(to_path(_OWNER, ckpt_file_name), format)
+    path = find(to_path(_OWNER, ckpt_file_name), format)
     loaded = {
         name: value if isinstance(value, str) else _parameter(name, value)
         for name, value in _read(path, format, arguments.flag(_OWNER, "crc_check", crc_check)).items()
@@ -85,18 +83,8 @@ def _prefixes(name: str, given: Any) -> tuple[str, ...]:
     return prefixes
 
 
-def _find(path: Path, format: str | None) -> Path:
-    """`save_checkpoint` may have added a suffix to the name."""
-    for candidate in path, *(Path(f"{path}.{suffix}") for suffix in ([format] if format else FORMATS)):
-        if candidate.is_file():
-            return candidate
-    if path.exists():
-        raise unreadable(path, "it is a folder" if path.is_dir() else "it is not a regular file")
-    raise MissingCheckpointError(f"The checkpoint {path} does not exist.")
-
-
 def _read(path: Path, wanted_format: str | None, need_checksum: bool) -> dict[str, NDArray | str]:
-    format = _format_of(path)
+    format = format_of(path)
     if wanted_format not in (None, format):
         raise unreadable(path, f"format={wanted_format!r}, but it is a {format} file")
     if format == "ckpt":
@@ -106,22 +94,9 @@ def _read(path: Path, wanted_format: str | None, need_checksum: bool) -> dict[st
         strings = {name: str(text) for name, text in json.loads(metadata.get(STRINGS_KEY, "{}")).items()}
     except (ValueError, AttributeError, RecursionError):
         raise unreadable(path, f"{STRINGS_KEY!r} in its metadata is not a JSON object") from None
-    return {name: array for name, array in arrays.items() if not name.startswith(_TRAINER_STATE)} | strings
-
-
-def _format_of(path: Path) -> str:
-    with open(path, "rb") as file:
-        start = file.read(32)
-    if start[4:9] == b"\0\0\0\0{":  # the high half of the header's length, and the header
-        return "safetensors"
-    if start.startswith(b"\n"):  # the tag of an entry
-        return "ckpt"
-    for magic, kind in _OTHER_FILES.items():
-        if start.startswith(magic):
-            raise unreadable(path, f"it is {kind}")
-    if not start:
-        raise unreadable(path, "it is empty")
-    raise unreadable(path, f"it is neither safetensors nor MindSpore's format: it starts with {start[:16]!r}")
+    if TRAINER_VERSION_KEY in metadata:
+        arrays = {name: array for name, array in arrays.items() if not name.startswith(TRAINER_PREFIX)}
+    return {**arrays, **strings}
 
 
 def _parameter(name: str, array: NDArray) -> Parameter:

@@ -15,7 +15,7 @@ import safetensors.numpy
 from graphcell.atomic import replacing
 from graphcell.ir import dtypes
 from graphcell.ir.values import NDArray
-from graphcell.train.serialization.errors import unreadable
+from graphcell.train.serialization.errors import other_version, unreadable
 
 VERSION = "1"
 _VERSION_KEY, _CHECKSUM_KEY = "graphcell.version", "graphcell.crc32"
@@ -50,7 +50,7 @@ def read_safetensors(
         with safetensors.safe_open(os.fspath(path), "np") as file:
             metadata = dict(file.metadata() or {})
             if (version := metadata.pop(_VERSION_KEY, VERSION)) != VERSION:
-                raise ValueError(f"it has version {version!r}, and this graphcell reads version {VERSION}")
+                raise ValueError(other_version(version, VERSION))
             arrays = {}
             for name in file.keys():
                 if (dtype := file.get_slice(name).get_dtype()) not in _DTYPES:
@@ -66,6 +66,15 @@ def read_safetensors(
     if checksum is not None and checksum != _checksum(arrays, metadata):
         raise unreadable(path, f"its contents do not match their checksum, {_CHECKSUM_KEY!r} in its metadata")
     return arrays, metadata
+
+
+def read_metadata(path: str | os.PathLike[str]) -> dict[str, str] | None:
+    """Unchecked, and without the tensors. None if the file cannot be opened."""
+    try:
+        with safetensors.safe_open(os.fspath(path), "np") as file:
+            return dict(file.metadata() or {})
+    except (safetensors.SafetensorError, OSError):
+        return None
 
 
 def _checksum(arrays: Mapping[str, NDArray], metadata: Mapping[str, str]) -> str:

@@ -19,11 +19,10 @@ from graphcell.tensor.arguments import kind_of
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 from graphcell.train.serialization.ckpt_file import write_ckpt
+from graphcell.train.serialization.formats import FORMATS, STRINGS_KEY, to_path
 from graphcell.train.serialization.matching import whole_array
 from graphcell.train.serialization.safetensors_file import write_safetensors
 
-FORMATS = ("ckpt", "safetensors")
-STRINGS_KEY = "graphcell.strings"  # in safetensors' metadata, since its tensors cannot hold text
 _OWNER = "save_checkpoint"
 
 
@@ -44,7 +43,8 @@ def save_checkpoint(
     `format` is "ckpt" or "safetensors". By default the name's suffix decides, and a name with neither
     suffix gets one. `append_dict` adds numbers, strings and tensors, and `choice_func(name)` says which
     tensors of `save_obj` to keep. `crc_check` adds a checksum to a `.ckpt`; safetensors always gets one.
-    The file is complete when the call returns, whatever `async_save` says.
+    The file is complete when the call returns, whatever `async_save` says. `enc_key` is refused, so
+    `enc_mode` is not used.
 
     If a plan has sliced the tensors, every rank must call this, and the file gets them whole.
     """
@@ -83,11 +83,6 @@ def _write(path: Path, format: str, values: Mapping[str, NDArray | str], checksu
         arrays = {name: value for name, value in values.items() if not isinstance(value, str)}
         strings = {name: value for name, value in values.items() if isinstance(value, str)}
         write_safetensors(path, arrays, {STRINGS_KEY: json.dumps(strings)} if strings else {})
-
-
-def to_path(owner: str, name: Any) -> Path:
-    arguments.instance(owner, "ckpt_file_name", name, str | os.PathLike, "a path")
-    return Path(os.fsdecode(name))
 
 
 def _destination(name: Any, format: str | None) -> tuple[Path, str]:
