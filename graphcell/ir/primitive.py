@@ -30,7 +30,7 @@ class Step:
     needed: Sequence[bool]  # which inputs want a gradient
 
 
-# Both take the cotangents of the results and give those of the operands. See `takes_flags`.
+# Both take the cotangents of the results and give those of the operands, which may be `Flagged`.
 Gradient = Callable[[Step, Sequence[Any]], Sequence[Any]]
 Pullback = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -54,7 +54,7 @@ class Primitive:
     decompose: Callable[..., Any] | None = None
     # types -> how it can be sharded. A composite that gives None is sharded as its decomposition.
     factors: Callable[..., Factors | None] | None = None
-    takes_flags: bool = False  # its gradient rule is given `Flagged` cotangents too
+    takes_flags: bool = False  # otherwise the tape takes the flags off before its gradient rule runs
     multiple: bool = False
     effect: bool = False  # runs in order, and runs even if its results are unused
 

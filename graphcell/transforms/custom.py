@@ -52,11 +52,16 @@ class InsertGradientOf(Custom):
     """Returns its input, and passes the gradient that comes back through `f`."""
 
     def __init__(self, f: Callable[[Any], Any]) -> None:
+        if not callable(f):
+            raise TypeError(f"InsertGradientOf needs a function, got {f!r}.")
         super().__init__(_same, bprop=self._through)
         self.f = f
 
     def _through(self, x: Any, out: Any, dout: Any) -> tuple[Any]:
-        return (self.f(dout),)
+        gradient = self.f(dout)
+        if gradient is None:
+            raise TypeError("The function of InsertGradientOf must return the gradient, but it returns None.")
+        return (gradient,)
 
 
 def _same(x: Any) -> Any:

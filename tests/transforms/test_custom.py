@@ -80,6 +80,11 @@ def test_an_inserted_function_changes_only_the_gradient():
     assert (value.tolist(), gradient.tolist()) == ((2 * X * X).tolist(), (2 * X + 2 * X.clip(0, 1)).tolist())
 
 
+def test_an_inserted_function_that_returns_nothing_is_refused():
+    with pytest.raises(TypeError, match="must return the gradient"):
+        gc.grad(Around(ops.InsertGradientOf(lambda dout: None)))(Tensor(X))
+
+
 def test_kernels_for_other_compilers_are_refused():
     with pytest.raises(ValueError, match="'pyfunc', 'tensor', not 'akg'"):
         ops.Custom(np.sin, same, same, "akg")

@@ -85,6 +85,16 @@ def test_an_array_among_the_inputs_has_its_place_among_the_gradients():
     assert_same(found, (f32([3]), f32([2])))
 
 
+def test_grad_operation_skips_numbers_unless_the_context_asks_for_them():
+    slopes = ops.GradOperation(get_all=True)(lambda a, b: a * b)
+    assert_same(slopes(2.0, Y), (f32(2),))
+    gc.set_context(grad_for_scalar=True)
+    try:
+        assert_same(slopes(2.0, Y), (Y, f32(2)))
+    finally:
+        gc.set_context(grad_for_scalar=False)
+
+
 def test_weights_from_an_iterator_serve_every_call():
     net = Product()
     slopes = gc.grad(net, None, net.get_parameters())

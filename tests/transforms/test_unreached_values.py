@@ -9,7 +9,7 @@ from graphcell.frontend.capture import capture
 from graphcell.ir.loops.hoisting import hoist_from_loops
 from graphcell.ir.simplify import simplify
 from graphcell.transforms.gradients import call_recomputed
-from tests.frontend.oracle import f32
+from tests.frontend.oracle import f32, mode
 
 pytestmark = pytest.mark.usefixtures("strict_in_both_modes")
 
@@ -65,6 +65,13 @@ def test_an_infinite_slope_on_the_way_to_an_unused_value_does_not_become_nan():
     compiled = gc.jit(slopes) if gc.get_context("mode") == gc.GRAPH_MODE else slopes
     assert compiled(f32(0)).tolist() == compiled(f32(-1)).tolist() == [3, 0, 3, 3, 3, 3]
     assert compiled(f32(4)).tolist() == [0.25, -1 / 32, 0.25, 3.25, 3.25, 3.25]
+
+
+def test_compiled_code_under_an_eager_gradient_leaves_an_unused_input_alone():
+    chosen = gc.jit(lambda x, root: root * 1 if x > 0 else x * 3)
+    with mode(gc.PYNATIVE_MODE):
+        slope = gc.grad(lambda x: chosen(x, ops.sqrt(x)))
+        assert (slope(f32(0)), slope(f32(4))) == (3, 0.25)
 
 
 def test_loops_of_a_known_length_need_no_masks():

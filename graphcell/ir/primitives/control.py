@@ -7,7 +7,7 @@ saves nothing, and a loop the values that each iteration starts from and the res
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
@@ -15,6 +15,7 @@ from graphcell.ir import dtypes
 from graphcell.ir.autodiff import pull_back_flagged, varying
 from graphcell.ir.cotangents import Cotangent, Flagged, add_cotangents, add_values, flag_of, or_zeros
 from graphcell.ir.graph import Builder, Graph, OpenRegion, Uses, close, open_region, replay
+from graphcell.ir.places import Place
 from graphcell.ir.primitive import EAGER, Cotangents, Primitive, Pullback, Step, contents
 from graphcell.ir.primitives.contractions import conv, matmul
 from graphcell.ir.primitives.elementwise import add, exp, sigmoid, sub, tanh
@@ -132,6 +133,24 @@ def _while(*operands: NDArray, test: Graph, body: Graph, trips: int | None) -> l
     return [value.copy() for value in values[:count]]
 
 
+@dataclass(frozen=True)
+class _Layout:
+    """How a backward loop carries the cotangents of the forward loop's `inputs`: values, and then flags."""
+
+    inputs: Sequence[Value]
+    reached: Sequence[int]
+    uncertain: Sequence[int]
+    place: Place  # of the flags
+
+    def packed(self, cotangents: Sequence[Cotangent]) -> list[Value]:
+        values = [or_zeros(cotangents[i], self.inputs[i]) for i in self.reached]
+        return values + [flag_of(cotangents[i], self.place) for i in self.uncertain]
+
+    def unpacked(self, values: Sequence[Value]) -> list[Cotangent]:
+        flags = dict(zip(self.uncertain, values[len(self.reached) :]))
+        return _placed(len(self.inputs), _with_flags(dict(zip(self.reached, values)), flags))
+
+
 def _while_linearize(
     inputs: Sequence[Value], needed: Sequence[bool], test: Graph, body: Graph, trips: int | None
 ) -> tuple[Sequence[Value], Pullback]:
@@ -155,24 +174,18 @@ def _while_linearize(
     varied = [*varying(initial, compress(inputs, needed)), *needed[count:]]
 
     def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
-        active, uncertain = _reached_inputs(body, varied, cotangents)
-
-        def packed(found: Sequence[Cotangent]) -> list[Value]:
-            values = [or_zeros(found[i], inputs[i]) for i in active]
-            return values + [flag_of(found[i], place) for i in uncertain]
-
-        def unpacked(values: Sequence[Value]) -> list[Cotangent]:
-            flags = dict(zip(uncertain, values[len(active) :]))
-            return _placed(len(inputs), _with_flags(dict(zip(active, values)), flags))
+        layout = _Layout(inputs, *_reached_inputs(body, varied, cotangents), place)
 
         def backward_body(left: Value, *values: Value) -> list[Value]:
             stacks, saved = zip(*map(popped, values[: len(kept)]))
-            totals, products = unpacked(values[len(kept) :]), dict(zip(costly, saved[count:]))
+            totals, products = layout.unpacked(values[len(kept) :]), dict(zip(costly, saved[count:]))
             found = pull_back_flagged(body, [*saved[:count], *fixed], varied, totals[:count], products)
-            return [left - 1, *stacks, *packed([*found[:count], *map(_sum, totals[count:], found[count:])])]
+            summed = map(_sum, totals[count:], found[count:])
+            return [left - 1, *stacks, *layout.packed([*found[:count], *summed])]
 
-        start = [done, *results[count:], *packed([*cotangents, *[None] * len(fixed)])]
-        found = unpacked(loop(start, lambda left, *_: left > 0, backward_body, trips)[1 + len(kept) :])
+        start = [done, *results[count:], *layout.packed([*cotangents, *[None] * len(fixed)])]
+        final = loop(start, lambda left, *_: left > 0, backward_body, trips)
+        found = layout.unpacked(final[1 + len(kept) :])
         # The test, unlike the count, is often a constant, and then the flag costs nothing.
         has_run = done > 0 if test.has_effect else replay(test, inputs)[0]
         summed = [Flagged(g, has_run, True) if isinstance(g, Value) else g for g in found[count:]]
