@@ -2,7 +2,8 @@
 
 Parsing:    source, scopes, purity, protocol, looking, errors
 Evaluating: statements, loops, collecting, expressions, variables, calls, objects, attributes,
-            operators, containers, iteration, numbers, text, windows, static, intrinsics, prelude
+            operators, containers, container_methods, sequences, iteration, numbers, text, windows,
+            static, intrinsics, prelude
 State:      values, trace, outside, guards, heap
 Branches:   control, exits, layouts, identity
 Running:    capture, leaving, epilogue, segment, cache, dispatch, splitting, taped

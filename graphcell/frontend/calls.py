@@ -14,6 +14,7 @@ import numpy as np
 from graphcell.context import _settings
 from graphcell.frontend import (
     attributes,
+    container_methods,
     containers,
     control,
     intrinsics,
@@ -95,7 +96,7 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
         return static.apply_operator(trace, callee, args, kwargs)
     if owner is not None and args:
         if owner in containers.TYPES and issubclass(attributes.type_of(args[0]), owner):
-            return containers.call_method(trace, callee.__name__, args[0], args[1:], kwargs)
+            return container_methods.call(trace, callee.__name__, args[0], args[1:], kwargs)
         if owner is np.ndarray and callee.__name__ in purity.ARRAY_WRITERS:
             return static.change_array(trace, callee, args[0], args[1:], kwargs)
     if isinstance(callee, types.FunctionType) and callee.__module__ == "collections" and args:

@@ -1,4 +1,4 @@
-"""Lists, tuples, dicts and sets.
+"""The contents of lists, tuples, dicts and sets.
 
 A container that the parsed code made is a real one, so its own methods do the work. An outside one is
 read and written item by item for as long as that is enough, so that a growing log or a large table does
@@ -8,32 +8,23 @@ not become a guard. Any other use *opens* it: from then on a guarded copy stands
 from __future__ import annotations
 
 import collections
-import operator
 from collections.abc import Sequence
 from typing import Any
 
-from graphcell.frontend import attributes, calls, control, iteration, operators, prelude, purity, static
-from graphcell.frontend.errors import NeedsValue, Raised, Unsupported
+from graphcell.frontend import attributes, calls, iteration, operators, purity, static
+from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.identity import is_joined
-from graphcell.frontend.numbers import apply, require, to_int
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     ABSENT,
     Address,
     Host,
-    Number,
     Outside,
     Overlay,
-    View,
-    one_of,
 )
-from graphcell.ir.primitives.elementwise import select
-from graphcell.ir.primitives.views import reshaped
-from graphcell.ir.values import Var
 from graphcell.tensor.box import Box
 
 TYPES = (list, tuple, dict, set, collections.OrderedDict)
-_MOST_CHOICES = 64
 
 
 def is_outside_container(value: Any) -> bool:
@@ -59,6 +50,20 @@ def opened(trace: Trace, value: Any) -> Any:
             value.opened += value.appended
             value.appended.clear()
     return value.opened
+
+
+def run_method(trace: Trace, value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Let the container, opened, do the work."""
+    container = opened(trace, value)
+    return static.attempt(getattr(_base_of(container), name), container, *args, **kwargs)
+
+
+def in_order(trace: Trace, value: Any) -> Any:
+    """The container, opened. The stand-in for a set may have another order than the set itself."""
+    items = opened(trace, value)
+    if isinstance(value, Outside) and type(items) is set and set(keys := _keys(trace, value)) == items:
+        return keys
+    return items
 
 
 def _base_of(container: Any) -> Any:
@@ -138,12 +143,12 @@ def _is_changing_key(key: Any) -> bool:
     return isinstance(key, Host) and type(key.example) in (int, str)
 
 
-def _is_untouched(value: Any) -> bool:
+def is_untouched(value: Any) -> bool:
     """Whether it is a container from outside, to which the parsed code has held back no write."""
     return isinstance(value, Outside) and value.opened is None and not value.written and not value.appended
 
 
-def _read_at(trace: Trace, outside: Outside, key: Host, item: Any, code: str) -> Any:
+def read_at(trace: Trace, outside: Outside, key: Host, item: Any, code: str) -> Any:
     """An item that the guards look up, so that a new key is no new compilation."""
     source = trace.world.prologue.read(code, f"{outside.source.path}[{key.source.path}]")
     return trace.world.adopt(item, source, derived=True)
@@ -151,9 +156,9 @@ def _read_at(trace: Trace, outside: Outside, key: Host, item: Any, code: str) ->
 
 def lookup(trace: Trace, mapping: Any, key: Any) -> Any:
     """`mapping[key]`, or ABSENT."""
-    if _is_changing_key(key) and _is_untouched(mapping):
+    if _is_changing_key(key) and is_untouched(mapping):
         get = f"dict.get({mapping.source.code}, {key.source.code}, {trace.world.prologue.constant(ABSENT)})"
-        return _read_at(trace, mapping, key, dict.get(mapping.real, key.example, ABSENT), get)
+        return read_at(trace, mapping, key, dict.get(mapping.real, key.example, ABSENT), get)
     key = key_of(trace, key)
     if isinstance(key, Address) and isinstance(mapping, Outside):
         raise Unsupported("an `id` is looked up in a dict from outside")
@@ -190,186 +195,6 @@ def overlay(trace: Trace, outside: Outside, read: Any) -> Overlay:
     return outside.written
 
 
-# ---------------------------------------------------------------- methods
-
-
-def call_method(trace: Trace, name: str, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A built-in container's own method."""
-    real = receiver.real if isinstance(receiver, Outside) else receiver
-    if name == "__iter__":
-        items = opened(trace, receiver)
-        if (
-            isinstance(receiver, Outside)
-            and type(items) is set
-            and set(keys := _keys(trace, receiver)) == items
-        ):
-            items = keys  # the stand-in may have another order
-        return iteration.new_iterator(trace, iter(items), receiver)
-    if name == "__len__":
-        return _length(trace, receiver)
-    method = (
-        _dict_method if isinstance(real, dict) else _set_method if isinstance(real, set) else _sequence_method
-    )
-    result = method(trace, name, receiver, list(args), kwargs)
-    return receiver if isinstance(receiver, Outside) and result is receiver.opened is not None else result
-
-
-def _run(trace: Trace, receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    container = opened(trace, receiver)
-    return static.attempt(getattr(_base_of(container), name), container, *args, **kwargs)
-
-
-def _length(trace: Trace, value: Any) -> Any:
-    if not is_outside_container(value) or value.opened is not None or value.written:
-        return _run(trace, value, "__len__")
-    count = trace.world.read(len(value.real), f"len({value.source.code})", f"len({value.source.path})")
-    return operators.binary(trace, operator.add, count, len(value.appended)) if value.appended else count
-
-
-def _sequence_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    is_closed = is_outside_container(receiver) and receiver.opened is None
-    if name in ("extend", "__iadd__") and len(args) == 1:
-        args = [iteration.to_list(trace, args[0])]
-    if is_closed and name in ("append", "extend", "__iadd__") and len(args) == 1:
-        if receiver.appended is None:
-            receiver.appended = trace.world.track([])
-        receiver.appended += args if name == "append" else args[0]
-        return receiver if name == "__iadd__" else None
-    if name == "__getitem__" and len(args) == 1:
-        return _item(trace, receiver, args[0])
-    if name in ("__contains__", "count", "index", "remove") and len(args) == 1:
-        if not all(map(static.is_static, static.leaves(trace, (receiver, *args)))):
-            return calls.call_own(trace, getattr(prelude, name.strip("_")), receiver, *args)
-    elif name == "sort":
-        return _run(
-            trace, receiver, "__setitem__", slice(None), calls.call(trace, sorted, [receiver, *args], kwargs)
-        )
-    elif name in ("__setitem__", "__delitem__", "insert", "pop", "__mul__", "__rmul__", "__imul__") and args:
-        args[0] = index_of(trace, args[0])
-        if name == "__setitem__" and isinstance(args[0], slice):
-            args[1] = iteration.to_list(trace, args[1])
-    elif name == "__add__":
-        args = [opened(trace, arg) if is_outside_container(arg) else arg for arg in args]
-    elif name not in ("append", "extend", "__iadd__", "pop", "copy", "clear", "reverse"):
-        return static.fold(trace, getattr(attributes.type_of(receiver), name), [receiver, *args], kwargs)
-    return _run(trace, receiver, name, *args, **kwargs)
-
-
-def index_of(trace: Trace, index: Any) -> Any:
-    if isinstance(index, Box):
-        raise Unsupported("a tensor's value decides which items of a list are used")
-    return static.known(trace, index)
-
-
-def _item(trace: Trace, sequence: Any, index: Any) -> Any:
-    if isinstance(index, Box):
-        index = as_index(index)
-    if isinstance(index, Number) and index.python_type is not float:
-        return _chosen_item(trace, list(opened(trace, sequence)), index)
-    if isinstance(index, Host) and type(index.example) is int:
-        if (item := _item_at_changing(trace, sequence, index)) is not ABSENT:
-            return item
-    index = index_of(trace, index)
-    is_closed = is_outside_container(sequence) and sequence.opened is None
-    if is_closed and _is_tail(index):
-        return _last_items(trace, sequence, -index.start)
-    if is_closed and type(index) is int:
-        added, source = sequence.appended or [], sequence.source
-        if -len(added) <= index < 0:
-            return added[index]
-        index += len(added) if index < 0 else 0
-        if -len(sequence.real) <= index < len(sequence.real):
-            return trace.world.read(
-                sequence.real[index], f"{source.code}[{index}]", f"{source.path}[{index}]"
-            )
-        index -= len(added) if index < 0 else 0
-    return _run(trace, sequence, "__getitem__", index)
-
-
-def _item_at_changing(trace: Trace, sequence: Any, index: Host) -> Any:
-    """As in `rates[step]`. ABSENT if the code has to be specialised for this index."""
-    if is_outside_container(sequence) and _is_untouched(sequence):
-        if -len(sequence.real) <= index.example < len(sequence.real):
-            code = f"{sequence.source.code}[{index.source.code}]"
-            return _read_at(trace, sequence, index, sequence.real[index.example], code)
-    elif all(map(purity.is_atom, items := tuple(opened(trace, sequence)))):
-        return static.fold(trace, operator.getitem, [items, index])
-    return ABSENT
-
-
-def _is_tail(index: Any) -> bool:
-    is_open = type(index) is slice and index.stop is None and index.step is None
-    return is_open and type(index.start) is int and index.start < 0
-
-
-def _last_items(trace: Trace, log: Outside, count: int) -> list[Any]:
-    """`log[-count:]`, whatever the length of the rest."""
-    added = (log.appended or [])[-count:]
-    if not (older := count - len(added)):
-        return added
-    source = trace.world.prologue.read(f"{log.source.code}[-{older}:]", f"{log.source.path}[-{older}:]")
-    return trace.world.items(log.real[-older:], source, derived=True) + added
-
-
-def as_index(tensor: Box) -> int | Number:
-    value = tensor._value
-    if value.type.size != 1 or not value.dtype.is_integer:
-        raise Raised(TypeError(f"Only a tensor with one integer can stand for an int, got {value.type}"))
-    return (
-        value.fill
-        if isinstance(value, Var) and value.fill is not None
-        else Number(to_int(reshaped(value, ())))
-    )
-
-
-def _chosen_item(trace: Trace, items: list[Any], index: Number) -> Any:
-    if trace.rolling or not 0 < len(items) <= _MOST_CHOICES:
-        raise NeedsValue
-    position = apply(operator.index, index).value
-    position = select(position < 0, position + len(items), position)
-    require((position >= 0) & (position < len(items)), IndexError("list index out of range"))
-    choice = one_of(position, dict(enumerate(items)))
-    mergeable = all(isinstance(item, (Box, int, float, Number)) for item in items)
-    return control.split(trace, choice, lambda item: item) if mergeable else choice
-
-
-def _dict_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    match name, args:
-        case (("keys" | "values" | "items"), []):
-            return View(name, (receiver,))
-        case "__contains__", [key]:
-            return lookup(trace, receiver, key) is not ABSENT
-        case "__setitem__", [key, value]:
-            return store(trace, receiver, key, value)
-        case "__getitem__", [key]:
-            if (value := lookup(trace, receiver, key)) is not ABSENT:
-                return value
-            if isinstance(receiver, collections.defaultdict) and receiver.default_factory is not None:
-                value = calls.call(trace, receiver.default_factory, [], {})
-                store(trace, receiver, key, value)
-                return value
-            if hasattr(attributes.type_of(receiver), "__missing__"):
-                raise Unsupported("a missing key calls `__missing__`")
-            raise Raised(KeyError(key_of(trace, key)))
-        case (("get" | "setdefault"), [key, *default]) if len(default) < 2:
-            if (value := lookup(trace, receiver, key)) is ABSENT:
-                value = default[0] if default else None
-                if name == "setdefault":
-                    store(trace, receiver, key, value)
-            return value
-        case (("update" | "__ior__"), [] | [_]):
-            for key, value in [*(pairs(trace, args[0]) if args else ()), *kwargs.items()]:
-                store(trace, receiver, key, value)
-            return None if name == "update" else receiver
-        case "__or__", [other]:
-            return _run(trace, receiver, name, dict(pairs(trace, other)))
-        case (("pop" | "__delitem__" | "move_to_end"), [key, *rest]):
-            return _run(trace, receiver, name, key_of(trace, key), *rest, **kwargs)
-        case (("copy" | "clear" | "popitem"), _):
-            return _run(trace, receiver, name, *args, **kwargs)
-    return static.fold(trace, getattr(dict, name), [receiver, *args], kwargs)
-
-
 def pairs(trace: Trace, source: Any) -> list[tuple[Any, Any]]:
     """What `dict(source)` would hold."""
     if hasattr(attributes.type_of(source), "keys"):
@@ -377,18 +202,3 @@ def pairs(trace: Trace, source: Any) -> list[tuple[Any, Any]]:
         return [(key_of(trace, key), operators.get_item(trace, source, key)) for key in keys]
     found = [iteration.unpack(trace, pair, 2) for pair in iteration.to_list(trace, source)]
     return [(key_of(trace, key), value) for key, value in found]
-
-
-def _set_method(trace: Trace, name: str, receiver: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if isinstance(receiver, Outside) and any(isinstance(arg, Address) for arg in args):
-        raise Unsupported("an `id` is looked up in a set from outside")
-    if name in ("add", "discard", "remove", "__contains__"):
-        return _run(trace, receiver, name, *[key_of(trace, arg) for arg in args], **kwargs)
-    if name == "pop" and isinstance(receiver, Outside):
-        raise Unsupported("only a set from outside itself knows which item it pops")
-    if name.startswith("__") and not all(
-        issubclass(attributes.type_of(arg), (set, frozenset)) for arg in args
-    ):
-        return NotImplemented
-    others = [set_of(trace, iteration.to_list(trace, arg)) for arg in args]
-    return _run(trace, receiver, name, *others, **kwargs)

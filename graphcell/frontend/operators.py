@@ -38,6 +38,7 @@ from graphcell.frontend.values import (
 from graphcell.ir.primitives.views import reshaped
 from graphcell.tensor.box import Box
 
+_ARRAYS = (Box, np.ndarray)
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -89,12 +90,12 @@ def binary(trace: Trace, function: Any, a: Any, b: Any, in_place: bool = False) 
     if name in ("eq", "ne") and isinstance(a, Address) and isinstance(b, Address):
         same = is_same(trace, *a.parts, *b.parts)
         return same if name == "eq" else negate(trace, same)
-    with_tensor = isinstance(a, Box) or isinstance(b, Box)
     if name in ("eq", "ne") and _compares_items(a) and _compares_items(b):
         equal = _containers_equal(trace, a, b)
         return equal if name == "eq" else negate(trace, equal)
     for receiver, method, other in _attempts(name, a, b, in_place):
-        if not (with_tensor and containers.is_container(receiver) and method != "iadd"):
+        # Arithmetic comes before a sequence's `+` and `*`, on whichever side it stands.
+        if not (containers.is_container(receiver) and issubclass(attributes.type_of(other), _ARRAYS)):
             if (result := _dunder(trace, receiver, method, other)) is not NotImplemented:
                 return result
     by_identity = [_is_object(trace, x) and not containers.is_container(x) for x in (a, b)]

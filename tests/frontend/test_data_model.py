@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import io
+import itertools
 import math
 import sys
 import threading
@@ -116,6 +117,20 @@ def unpacked_in_place(call):
     return [*items, grow()], {**table, "z": grow()}, dict(**table, z=grow())
 
 
+def added_to_lists():
+    with_tensor, with_array = [1.0], [1.0]
+    with_tensor += f32([2])
+    with_array += np.ones(1)
+    return with_tensor, with_array, [1, 2] * np.array(2)
+
+
+def changed_under_itertools():
+    items = [1, 2, 3]
+    pairs, first = itertools.pairwise(items), itertools.islice(items, 2)
+    items[0] = 9
+    return list(pairs), list(first)
+
+
 def shared_iterator():
     numbers = iter(range(5))
     for number in iter(numbers):
@@ -151,6 +166,8 @@ def names_what_it_defines():
         lambda: (dict(trace=1), "{function}".format(function=2), Pair(function=1, trace=2)._replace(trace=3)),  # noqa: UP032
         lambda: (types.SimpleNamespace(trace=1), functools.partial(dict, function=3)()),
         lambda: unpacked_in_place(lambda: None),
+        added_to_lists,
+        changed_under_itertools,
         lambda: (
             isinstance([], typing.Sequence),
             isinstance(1, typing.Callable),

@@ -10,7 +10,17 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from graphcell.frontend import attributes, calls, containers, iteration, operators, prelude, purity, static
+from graphcell.frontend import (
+    attributes,
+    calls,
+    containers,
+    iteration,
+    operators,
+    prelude,
+    purity,
+    sequences,
+    static,
+)
 from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.intrinsics.registry import family, intrinsic, written_in_python
 from graphcell.frontend.trace import Trace
@@ -91,8 +101,8 @@ def _shallow_copy(trace: Trace, value: Any) -> Any:
 @intrinsic(range, by_option=3)
 def _range(trace: Trace, first: Any, stop: Any = ABSENT, step: Any = 1) -> Any:
     bounds = [0, first] if stop is ABSENT else [first, stop]
-    bounds = [containers.as_index(bound) if isinstance(bound, Box) else bound for bound in bounds]
-    step = containers.index_of(trace, step)
+    bounds = [sequences.as_index(bound) if isinstance(bound, Box) else bound for bound in bounds]
+    step = sequences.index_of(trace, step)
     are_ints = all(attributes.type_of(bound) is int for bound in bounds)
     if are_ints and any(isinstance(bound, Symbolic) for bound in bounds):
         return Range(static.attempt(range, 0, 1, step).step, tuple(bounds))
@@ -103,9 +113,10 @@ def _range(trace: Trace, first: Any, stop: Any = ABSENT, step: Any = 1) -> Any:
 def _combined(function: Any, trace: Trace, /, *iterables: Any, **kwargs: Any) -> Iter:
     if any(isinstance(iterable, Iter) for iterable in iterables):
         raise Unsupported("this `itertools` function is given an iterator")
-    lists = [iteration.to_list(trace, iterable) for iterable in iterables]
-    combined = static.attempt(function, *lists, **static.known(trace, kwargs))
-    return iteration.new_iterator(trace, combined, *lists)
+    sources = [iteration.iterate(trace, iterable) for iterable in iterables]
+    drained = [iteration.drain(trace, source) for source in sources]
+    combined = static.attempt(function, *drained, **static.known(trace, kwargs))
+    return iteration.new_iterator(trace, combined, *sources, runs_code=any(s.runs_code for s in sources))
 
 
 @family(itertools.islice, itertools.combinations, itertools.permutations)
