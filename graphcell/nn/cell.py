@@ -9,7 +9,7 @@ from typing import Any, Self
 from graphcell.frontend import source
 from graphcell.frontend.dispatch import Program
 from graphcell.frontend.protocol import Scoped, is_taking_gradient
-from graphcell.ir.dtypes import DType
+from graphcell.ir.dtypes import DType, float32
 from graphcell.nn.hooks import Hooked
 from graphcell.nn.parallel_cell import ParallelCell
 from graphcell.nn.precision import PRECISION_FLAGS, with_precision
@@ -38,6 +38,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
     _recomputes = False
     _precision: DType | None = None
     _result_precision: DType | None = None  # under `amp`, what its results are cast back to
+    _needs_float32 = False  # then it computes in that where `to_float` asks for 16 bits
     _prefix = ""  # of its Parameters' names
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -59,8 +60,8 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
         return super()._call(args, kwargs)
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
-        has_bprop = is_taking_gradient() and hasattr(self, "bprop")
-        if self._is_plain and not has_bprop:
+        bprop = getattr(self, "bprop", None) if is_taking_gradient() else None
+        if self._is_plain and bprop is None:
             return self.construct(*args, **kwargs)
         boundary, hooks = self._boundary, self._hooks
         if boundary is not None:
@@ -70,10 +71,10 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
         forward = self.construct
         if self._precision is not None:
             forward = with_precision(forward, self._precision, self._result_precision)
-        if has_bprop:
+        if bprop is not None:
             if kwargs:
                 raise TypeError(f"{type(self).__name__} has a bprop, so its arguments must be positional.")
-            output = call_with_bprop(forward, self.bprop, args)
+            output = call_with_bprop(forward, bprop, args)
         elif self._recomputes:
             output = call_recomputed(forward, args, kwargs)
         else:
@@ -288,7 +289,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
         """Have this Cell and all under it compute in float16, bfloat16 or float32.
 
         Float inputs are cast on the way in, and Parameters where an operator reads them. The Parameters
-        themselves, and so their gradients, keep their dtype.
+        themselves, and so their gradients, keep their dtype. Optimizers and loss scaling stay in float32.
         """
         if not any(dst_type is dtype for dtype in PRECISION_FLAGS.values()):
             raise ValueError(f"to_float takes graphcell.float16, bfloat16 or float32, got {dst_type!r}.")
@@ -300,7 +301,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
         """Set each flag as an attribute. `fp16`, `bf16` and `fp32` choose a precision, like `to_float`."""
         for name, dtype in PRECISION_FLAGS.items():
             if flags.get(name):
-                self._precision, self._result_precision = dtype, None
+                self._precision, self._result_precision = float32 if self._needs_float32 else dtype, None
             elif name in flags and self._precision is dtype:
                 self._precision = None
         for name, value in flags.items():

@@ -106,6 +106,15 @@ def test_a_step_of_mindspores_model_zoo_scales_clips_and_skips(mode):
     assert manager.get_drop_overflow_update()
 
 
+def test_lowering_a_whole_step_leaves_the_update_and_the_scale_in_float32(mode):
+    net = linear()
+    with_loss, scaling = nn.WithLossCell(net, nn.MSELoss()), nn.DynamicLossScaleUpdateCell(2**17, 1024, 9)
+    step = nn.TrainOneStepWithLossScaleCell(with_loss, nn.SGD([net.weight], 1e-4), scaling)
+    step.to_float(gc.float16)
+    assert [bool(step(Tensor(X), Tensor(Y))[1]) for _ in range(2)] == [True, False]
+    assert_close(net.weight, descent(1, 1e-4)[1], 1e-6)
+
+
 def test_only_the_optimizers_parameters_move(mode):
     net = nn.SequentialCell(linear(), nn.Dense(2, 2))
     before = net[1].weight.asnumpy()

@@ -23,6 +23,7 @@ class MultiheadAttention(Cell):
     Inputs are (length, batch, features), (batch, length, features) with `batch_first`, or (length,
     features). A float mask is added to the scores, and a bool mask is true where a query may *not* look.
     `is_causal` also hides the later keys, with or without an `attn_mask`.
+
     The result is (output, attention weights), with None for the second unless `need_weights`.
     """
 

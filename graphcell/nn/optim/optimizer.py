@@ -31,6 +31,7 @@ class Optimizer(Cell):
     A subclass writes `construct(gradients)` with `scale_grad`, `decay_weight` and `get_lr`.
     """
 
+    _needs_float32 = True
     _decays_norms: ClassVar[bool] = False
     parameters: ParameterTuple  # type: ignore[assignment]  # MindSpore's attribute hides Cell's method
 

@@ -64,6 +64,8 @@ class TrainOneStepCell(Cell):
     With `return_grad` the result is (loss, {name: gradient}). It does not call `set_train`.
     """
 
+    _needs_float32 = True
+
     def __init__(
         self, network: Cell, optimizer: Optimizer, sens: float | None = 1.0, return_grad: bool = False
     ) -> None:

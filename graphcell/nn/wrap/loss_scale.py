@@ -41,6 +41,8 @@ def unscaled(x: Tensor, scale: Tensor) -> Tensor:
 class FixedLossScaleUpdateCell(Cell):
     """(loss_scale, overflow) -> overflow. It leaves the scale alone."""
 
+    _needs_float32 = True
+
     def __init__(self, loss_scale_value: float) -> None:
         super().__init__()
         self.loss_scale_value = arguments.positive(self, "loss_scale_value", loss_scale_value)
