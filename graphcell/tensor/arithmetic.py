@@ -41,6 +41,37 @@ def promoting(function: Callable[..., Value], on_bool: Callable[..., Value] | No
     return binary
 
 
+def by_value(function: Callable[[Value, Value], Value]) -> Binary:
+    """`promoting`, where a Python int must not wrap to the tensor's dtype first: uint8 % 256 is not % 0."""
+
+    def binary(x: Any, y: Any) -> Value:
+        x, y = weak(x), weak(y)
+        dtype = common_dtype(x, y)
+        wide = _holding_numbers(dtype, x, y)
+        if wide is not dtype and wide.is_inexact:
+            raise OverflowError(f"the number does not fit in {dtype.name}")
+        return ir.cast(function(*unify(x, y, dtype=wide)), dtype)
+
+    return binary
+
+
+def _holding_numbers(dtype: dtypes.DType, *operands: Any) -> dtypes.DType:
+    for operand in operands:
+        if dtype.is_integer and not isinstance(operand, Value):
+            dtype = _holding(operand, dtype)
+    return dtype
+
+
+def _holding(number: Any, dtype: dtypes.DType) -> dtypes.DType:
+    """A dtype in which an integer stays as it is: no uint8 equals -1."""
+    if isinstance(number, Scalar) and dtype is not dtypes.uint64:
+        return dtypes.int64
+    number = operator.index(number)
+    if np.iinfo(dtype.numpy).min <= number <= np.iinfo(dtype.numpy).max:
+        return dtype
+    return dtypes.int64 if dtype.itemsize < 8 and abs(number) < 2**63 else dtypes.float64
+
+
 def as_floats(*operands: Any) -> list[Value]:
     """Like `unify`, but integers become float32."""
     operands = tuple(map(weak, operands))
@@ -67,11 +98,12 @@ def formula(function: Callable[..., Value]) -> Callable[..., Value]:
 add = promoting(ir.add, on_bool=ir.or_)
 subtract = promoting(ir.sub)
 multiply = promoting(ir.mul, on_bool=ir.and_)
-divide = promoting(ir.div)
-floor_divide = promoting(ir.floor_div)
-floor_mod = promoting(ir.mod)
-maximum = promoting(ir.maximum)
-minimum = promoting(ir.minimum)
+divide = by_value(ir.div)
+floor_divide = by_value(ir.floor_div)
+floor_mod = by_value(ir.mod)
+remainder = by_value(ir.rem)
+maximum = by_value(ir.maximum)
+minimum = by_value(ir.minimum)
 bitwise_and = promoting(ir.and_)
 bitwise_or = promoting(ir.or_)
 bitwise_xor = promoting(ir.xor)
@@ -98,23 +130,9 @@ def power(x: Any, exponent: Any) -> Value:
 def _comparison(compare: Callable[[Value, Value], Value]) -> Binary:
     def binary(x: Any, y: Any) -> Value:
         x, y = weak(x), weak(y)
-        dtype = common_dtype(x, y)
-        for number in (x, y):
-            if dtype.is_integer and not isinstance(number, Value):
-                dtype = _holding(number, dtype)
-        return compare(*unify(x, y, dtype=dtype))
+        return compare(*unify(x, y, dtype=_holding_numbers(common_dtype(x, y), x, y)))
 
     return binary
-
-
-def _holding(number: Any, dtype: dtypes.DType) -> dtypes.DType:
-    """A dtype in which an integer is compared as it is: no uint8 equals -1."""
-    if isinstance(number, Scalar) and dtype is not dtypes.uint64:
-        return dtypes.int64
-    number = operator.index(number)
-    if np.iinfo(dtype.numpy).min <= number <= np.iinfo(dtype.numpy).max:
-        return dtype
-    return dtypes.int64 if dtype.itemsize < 8 and abs(number) < 2**63 else dtypes.float64
 
 
 equal = _comparison(ir.eq)

@@ -52,8 +52,12 @@ class Parameter(Tensor):
 
     @property
     def data(self) -> Self:
-        """The Parameter itself."""
+        """The Parameter itself. Assigning to it is `set_data`."""
         return self
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        self.set_data(data)
 
     def value(self) -> Tensor:
         """The present contents, as a Tensor."""

@@ -368,6 +368,7 @@ def test_gradients_stop_where_they_are_told_to(run):
 def test_intermediate_results_have_the_range_that_they_need():
     assert ops.round([123456789, 25], decimals=-1).tolist() == [123456790, 20]
     assert not ops.isclose([2**24 + 1], [2**24], 0, 0) and ops.allclose(X, X + 1e-9)
+    assert ops.uniform((9999,), 1, 2, dtype=gc.float16).max() < 2
     assert ops.std(np.float16([-300, 300])).item() == 300
     assert ops.nll_loss(np.full((70000, 1), -1, np.float16), np.zeros(70000, int)).item() == 1
 

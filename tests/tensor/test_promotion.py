@@ -130,3 +130,16 @@ def test_float16_statistics_do_not_overflow(run):
 def test_bools_can_be_counted_and_averaged(run):
     count, share = run(lambda x: (x.sum(), x.mean()), Tensor([True, False, True, True]))
     assert (count.dtype, count.item(), share.dtype, share.item()) == (gc.int32, 3, gc.float32, 0.75)
+
+
+def test_a_bound_or_a_divisor_counts_by_its_value(run):
+    def limited(x, big):
+        return x.clip(-1, big), x % (big - 44), x // -big, ops.fmod(x, 256)
+
+    x = Tensor([7, 200], gc.uint8)
+    for big in (300, 301):
+        results = run(limited, x, big)
+        assert {result.dtype for result in results} == {gc.uint8}
+        assert [result.tolist() for result in results] == [[7, 200], [7, 200], [255, 255], [7, 200]]
+    with pytest.raises(OverflowError, match="does not fit in int64"):
+        Tensor([1]) % 2**63

@@ -111,7 +111,7 @@ def test_a_tensor_is_a_sequence_with_a_hash():
 
 def test_numpy_functions_take_tensors():
     x = Tensor([1.0, 4.0])
-    assert (np.sum(x), np.mean(x), np.sqrt(x).tolist()) == (5, 2.5, [1, 2])
+    assert (np.sum(x), np.mean(a=x), np.sqrt(x).tolist()) == (5, 2.5, [1, 2])
     assert np.allclose(x, [1, 4]) and np.concatenate([x, x]).shape == (4,)
     assert np.ones(2, like=x).tolist() == [1, 1]
 
@@ -198,6 +198,15 @@ def test_set_data_keeps_the_shape_and_the_dtype():
         weight.set_data(Tensor([1.0]))
     with pytest.raises(TypeError, match="float64"):
         weight.set_data(np.zeros(2))
+
+
+def test_assigning_to_data_sets_it(run):
+    def decay(weight):
+        weight.data -= 1
+
+    weight = Parameter([3.0])
+    run(decay, weight)
+    assert weight.tolist() == [2]
 
 
 def test_a_parameter_tuple_clones_with_a_prefix():

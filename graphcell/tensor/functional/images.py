@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from graphcell.ir.primitives.composites import pad_last
 from graphcell.ir.primitives.views import windows
 from graphcell.ir.values import Value
@@ -151,6 +153,7 @@ def _sizes_and_steps(old: tuple[int, ...], size: Any, scale_factor: Any) -> tupl
     if (size is None) == (scale_factor is None):
         raise ValueError("needs either size or scale_factor")
     given = scale_factor if size is None else size
+    given = given.tolist() if isinstance(given, Tensor | np.ndarray) else given
     each = list(given) if isinstance(given, tuple | list) else [given] * len(old)
     if len(each) != len(old):
         raise ValueError(f"needs one size or scale factor, or {len(old)} of them, not {given}")

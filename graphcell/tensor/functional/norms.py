@@ -6,7 +6,7 @@ from typing import Any
 
 from graphcell.tensor import arithmetic
 from graphcell.tensor import operators as P
-from graphcell.tensor.arguments import to_axes, to_axis
+from graphcell.tensor.arguments import to_axes, to_axis, to_ints
 from graphcell.tensor.functional.elementwise import cast, maximum
 from graphcell.tensor.functional.reductions import amax, amin, sum
 from graphcell.tensor.public import public
@@ -26,7 +26,8 @@ def norm(A: Any, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dty
         return P.LpNorm(dim, ord, keepdim)(x)
     if len(axes) != 2 or ord not in (1, -1, float("inf"), -float("inf")):
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes")
-    rows, columns = axes if dim is None else [to_axis(axis, x.ndim) for axis in dim]
+    given = () if dim is None else to_ints(dim, "an axis")
+    rows, columns = [to_axis(axis, x.ndim) for axis in given] or axes
     sums = P.LpNorm(rows if abs(ord) == 1 else columns, 1, True)(x)
     return (amax if ord > 0 else amin)(sums, axes, keepdim)
 

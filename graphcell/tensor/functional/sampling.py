@@ -9,7 +9,7 @@ import numpy as np
 from graphcell.ir import dtypes
 from graphcell.tensor import operators as P
 from graphcell.tensor.arguments import to_dtype, to_flag, to_int
-from graphcell.tensor.functional.elementwise import sub
+from graphcell.tensor.functional.elementwise import cast, sub, where
 from graphcell.tensor.public import public, unpacked
 from graphcell.tensor.tensor import Tensor, as_tensor
 
@@ -47,7 +47,9 @@ def uniform(shape: Any, minval: Any, maxval: Any, seed: int | None = None, dtype
     """Draws from [minval, maxval), float32 by default."""
     if to_dtype(dtype or dtypes.float32).is_integer:
         return randint(minval, maxval, shape, seed, dtype=dtype)
-    return _floats(rand(shape, seed=seed) * sub(maxval, minval) + minval, dtype)
+    draws = _floats(rand(shape, seed=seed) * sub(maxval, minval) + minval, dtype)
+    low, high = (cast(bound, draws.dtype) for bound in (minval, maxval))
+    return where(draws == high, low, draws)  # rounded up
 
 
 @public

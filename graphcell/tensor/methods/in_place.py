@@ -50,4 +50,4 @@ class InPlace(Box):
 
     def uniform_(self, from_: Any = 0, to: Any = 1) -> Tensor:
         """Write uniform draws between the bounds to this tensor."""
-        return self.copy_(function_named("rand_like")(self) * (to - from_) + from_)
+        return self.copy_(function_named("uniform")(self._value.shape, from_, to, dtype=self._value.dtype))

@@ -90,6 +90,8 @@ class Readable(Box):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         # Otherwise `np.sum(tensor)` would call the method of that name, with NumPy's own keywords.
         arrays = [arg.asnumpy() if isinstance(arg, Readable) else arg for arg in args]
+        inputs = {key: arg for key, arg in kwargs.items() if isinstance(arg, Readable) and key != "out"}
+        kwargs = kwargs | {key: arg.asnumpy() for key, arg in inputs.items()}
         return getattr(function, "__wrapped__", function)(*arrays, **kwargs)
 
     def __str__(self) -> str:

@@ -113,7 +113,7 @@ RealDiv = applying(
 Div = applying("Div", arithmetic.divide, "The same as `RealDiv`.")
 FloorDiv = applying("FloorDiv", arithmetic.floor_divide, "x // y")
 FloorMod = applying("FloorMod", arithmetic.floor_mod, "x % y, which has the sign of y.")
-Mod = applying("Mod", promoting(ir.rem), "The remainder of x / y that has the sign of x.")
+Mod = applying("Mod", arithmetic.remainder, "The remainder of x / y that has the sign of x.")
 Pow = applying("Pow", arithmetic.power, "x to the power y.")
 Maximum = applying("Maximum", arithmetic.maximum, "The larger of x and y. In a tie the gradient goes to y.")
 Minimum = applying("Minimum", arithmetic.minimum, "The smaller of x and y. In a tie the gradient goes to y.")
@@ -121,7 +121,7 @@ SquaredDifference = applying("SquaredDifference", promoting(_squared_difference)
 TruncateDiv = applying(
     "TruncateDiv", lambda x, y: arithmetic.trunc(arithmetic.divide(x, y)), "x / y, rounded to zero."
 )
-TruncateMod = applying("TruncateMod", promoting(ir.rem), "The same as `Mod`.")
+TruncateMod = applying("TruncateMod", arithmetic.remainder, "The same as `Mod`.")
 DivNoNan = applying("DivNoNan", _unless_zero(1, ir.div), "x / y, but 0 where y is 0.")
 MulNoNan = applying("MulNoNan", _unless_zero(1, ir.mul), "x·y, but 0 where y is 0, even if x is not finite.")
 Xdivy = applying("Xdivy", _unless_zero(0, ir.div), "x / y, but 0 where x is 0.")
