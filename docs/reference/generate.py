@@ -1,9 +1,11 @@
 """Writes the API reference from the docstrings: `python docs/reference/generate.py`."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
+import textwrap
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
@@ -33,6 +35,8 @@ PAGES = {
     "models": ["graphcell.models"],
     "exchange": ["graphcell.exchange"],
 }
+PROPERTIES = (property, functools.cached_property)
+CONSTRUCTORS = ("__init__", "__new__")
 NOTICE = "<!-- Written by generate.py from the docstrings. Edit those, then run it. -->"
 
 
@@ -48,7 +52,7 @@ def is_ours(thing):
 
 def docstring(thing):
     """Without those that Python makes up, which differ between its versions."""
-    text = inspect.cleandoc(thing.__doc__ or "") if isinstance(thing, property) or is_ours(thing) else ""
+    text = inspect.cleandoc(thing.__doc__ or "") if isinstance(thing, PROPERTIES) or is_ours(thing) else ""
     is_made_up = inspect.isclass(thing) and text.startswith((f"{thing.__name__}(", "An enumeration"))
     return "" if is_made_up else text
 
@@ -79,33 +83,49 @@ def members(kind, public):
     return sorted(found.items())
 
 
-def member_lines(kind, public):
-    for name, member in members(kind, public):
+def described_members(kind, public):
+    """(name, arguments, docstring) of each public method and property. A property has no arguments."""
+    for name, member in members(kind, public) if inspect.isclass(kind) else ():
         function = member.__func__ if isinstance(member, classmethod | staticmethod) else member
         if inspect.isfunction(function):
-            name += signature(function, is_method=not isinstance(member, staticmethod))
-        elif not isinstance(member, property):
-            continue
-        text = docstring(function).replace("\n", "\n  ").replace("\n  \n", "\n\n")
-        yield f"- `{name}`" + (f": {text}" if text else "")
+            yield name, signature(function, not isinstance(member, staticmethod)), docstring(function)
+        elif isinstance(member, PROPERTIES):
+            yield name, "", docstring(member)
+
+
+def arguments_of(thing):
+    """The signature of a function, a constructor or a ready operator, or "" if it has none of ours."""
+    if inspect.isclass(thing):
+        constructors = [
+            vars(base)[name] for base in thing.__mro__ for name in CONSTRUCTORS if name in vars(base)
+        ]
+        first = getattr(constructors[0], "__func__", constructors[0])
+        has_arguments = is_ours(thing) and (is_ours(inspect.unwrap(first)) or dataclasses.is_dataclass(thing))
+        # A constructor that takes anything only refuses it.
+        return signature(first, is_method=True).replace("(*args, **kwargs)", "()") if has_arguments else ""
+    function = getattr(thing, "_apply", thing)
+    return signature(function) if inspect.isroutine(inspect.unwrap(function)) and is_ours(function) else ""
 
 
 def class_entry(name, kind, public):
-    has_arguments = is_ours(inspect.unwrap(kind.__init__)) or dataclasses.is_dataclass(kind)
-    arguments = signature(kind.__init__, is_method=True) if has_arguments else ""
-    call = f"`{name}{arguments.removeprefix('(*args, **kwargs)')}`"  # such an `__init__` only refuses them
+    call = f"`{name}{arguments_of(kind)}`"
     if base := next((base for base in kind.__mro__[1:] if id(base) in public), None):
         call += f", a {public[id(base)]}"
-    return [call, docstring(kind), "\n".join(member_lines(kind, public))]
+    lines = [
+        f"- `{member}{arguments}`" + (f": {textwrap.indent(text, '  ').lstrip()}" if text else "")
+        for member, arguments, text in described_members(kind, public)
+    ]
+    return [call, docstring(kind), "\n".join(lines)]
 
 
 def entry(name, thing, public):
     if inspect.isclass(thing) and is_ours(thing):
         return class_entry(name, thing, public)
-    if inspect.isfunction(inspect.unwrap(thing)) and is_ours(thing):
-        return [f"`{name}{signature(thing)}`", docstring(thing)]
     if id(type(thing)) in public and callable(thing):
-        return [f"A ready {public[id(type(thing))]}.", docstring(type(thing))]
+        inputs_left_out = re.sub(r"^\([\w, ]*\): ", "", docstring(type(thing)))
+        return [f"`{name}{arguments_of(thing)}`, a ready {public[id(type(thing))]}", inputs_left_out]
+    if arguments := arguments_of(thing):
+        return [f"`{name}{arguments}`", docstring(thing)]
     if callable(thing):
         return [docstring(thing) if is_ours(thing) else f"Python's `{getattr(thing, '__name__', name)}`."]
     return [f"`{thing!r}`"]
@@ -145,15 +165,28 @@ def pages():
     return texts | {"README.md": f"{NOTICE}\n\n# API reference\n\n{table}\n"}
 
 
+def signatures():
+    """The arguments of everything that the reference describes, by its dotted name."""
+    where, found = homes(), {}
+    for _, module, name in where.values():
+        thing = getattr(importlib.import_module(module), name)
+        found[f"{module}.{name}"] = arguments_of(thing)
+        for member, arguments, _ in described_members(thing, where):
+            found[f"{module}.{name}.{member}"] = arguments
+    return found
+
+
 def undocumented():
-    """The public classes and functions that have no docstring."""
-    return [
-        f"{module}.{name}"
-        for modules in PAGES.values()
-        for module in modules
-        for name, thing in exported(module)
-        if (inspect.isclass(thing) or inspect.isfunction(thing)) and is_ours(thing) and not docstring(thing)
-    ]
+    """The public classes, functions and members with no docstring. An override may rely on its base's."""
+    where, missing = homes(), []
+    for _, module, name in where.values():
+        thing = getattr(importlib.import_module(module), name)
+        if (inspect.isclass(thing) or inspect.isfunction(thing)) and not docstring(thing):
+            missing.append(f"{module}.{name}")
+        for member, _, text in described_members(thing, where):
+            if not text and not inspect.getdoc(getattr(thing, member)):
+                missing.append(f"{module}.{name}.{member}")
+    return missing
 
 
 if __name__ == "__main__":
