@@ -29,6 +29,10 @@ CASES = {
         CV.Pad((1, 2), 0, CV.Border.REFLECT),
         np.pad(IMAGE, [(2, 2), (1, 1), (0, 0)], "reflect"),
     ),
+    **{
+        f"Pad, {border}": (CV.Pad(2, 0, border), np.pad(IMAGE, [(2, 2), (2, 2), (0, 0)], border.name.lower()))
+        for border in (CV.Border.EDGE, CV.Border.SYMMETRIC)
+    },
     "nearest": (CV.Resize(2, Inter.NEAREST), IMAGE[::3, ::3]),
     "area": (
         CV.Resize(2, Inter.AREA),
@@ -118,6 +122,9 @@ def test_every_kind_of_image_decodes_to_rgb():
         (lambda: CV.RandomHorizontalFlip(2), "'prob'"),
         (lambda: CV.RandomResizedCrop(4, (1, 0.5)), "'scale'"),
         (lambda: CV.Grayscale()(IMAGE / 255), "uint8"),
+        (lambda: CV.Resize(2, Inter.AREA)(IMAGE / 255), "Inter.AREA needs a uint8"),
+        (lambda: CV.Pad(1, (1, 2))(IMAGE), "one number or 3"),
+        (lambda: CV.Decode(rgb=False), "'rgb'"),
         (lambda: C.OneHot(3)(3), "label 3"),
     ],
 )

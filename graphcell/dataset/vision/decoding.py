@@ -23,9 +23,14 @@ def pillow(module: str = "Image") -> Any:
 
 
 class Decode(Transform):
-    """An image file's bytes become RGB pixels, uint8 (H, W, 3), or with `to_pil` a Pillow image."""
+    """An image file's bytes become RGB pixels, uint8 (H, W, 3), or with `to_pil` a Pillow image.
 
-    def __init__(self, to_pil: bool = False) -> None:
+    `rgb` is MindSpore 1.7's, and must be True there too.
+    """
+
+    def __init__(self, to_pil: bool = False, *, rgb: bool = True) -> None:
+        if not arguments.flag(self, "rgb", rgb):
+            raise ValueError("Decode always gives RGB, so 'rgb' must be True.")
         self.to_pil = arguments.flag(self, "to_pil", to_pil)
 
     def __call__(self, data: Any) -> Any:
@@ -57,8 +62,9 @@ class ToPIL(Transform):
 def to_pillow(owner: object, pixels: NDArray) -> Any:
     pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
     if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)):
+        name = owner if isinstance(owner, str) else type(owner).__name__
         raise ValueError(
-            f"{type(owner).__name__} needs a uint8 image with 1, 3 or 4 channels, "
+            f"{name} needs a uint8 image with 1, 3 or 4 channels, "
             f"got {pixels.dtype.name}{list(pixels.shape)}."
         )
     return pillow().fromarray(np.ascontiguousarray(pixels))

@@ -70,9 +70,10 @@ class Pad(ImageTransform):
             mode: Any = self.padding_mode.value
             return np.pad(images, [(0, 0), (top, bottom), (left, right), (0, 0)], mode)
         count, height, width, channels = images.shape
-        result = np.full(
-            (count, top + height + bottom, left + width + right, channels), self.fill_value, images.dtype
-        )
+        if np.size(self.fill_value) not in (1, channels):
+            raise ValueError(f"'fill_value' must be one number or {channels}, got {self.fill_value}.")
+        shape = count, top + height + bottom, left + width + right, channels
+        result = np.full(shape, self.fill_value, images.dtype)
         result[:, top : top + height, left : left + width] = images
         return result
 

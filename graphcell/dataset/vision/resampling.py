@@ -40,7 +40,8 @@ def to_interpolation(owner: object, given: Any) -> Inter:
 def resized(images: NDArray, height: int, width: int, way: Inter) -> NDArray:
     if way in _PILLOW_FILTERS:
         method = pillow().Resampling[_PILLOW_FILTERS[way]]
-        return from_pillow([to_pillow(way, image).resize((width, height), method) for image in images])
+        pictures = [to_pillow(f"Inter.{way.name}", image) for image in images]
+        return from_pillow([picture.resize((width, height), method) for picture in pictures])
     if way is Inter.NEAREST:
         rows = np.arange(height) * images.shape[1] // height
         return images.take(rows, axis=1).take(np.arange(width) * images.shape[2] // width, axis=2)
