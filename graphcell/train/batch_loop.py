@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from graphcell.train.hooks import END_EPOCH, overridden
 from graphcell.train.logged import Recorder, Tallies, log_returned
 from graphcell.train.optimization import Optimization
 from graphcell.train.run import Run
+from graphcell.train.warning import warn
 
 _NO_BATCH = object()
 
@@ -67,7 +67,7 @@ class BatchLoop:
         total, working, stopping = ranks.totals(size, size > 0, stops)
         is_uneven = 0 < working < ranks.size and not stopping
         if is_uneven and ranks.follow_a_plan:
-            warnings.warn("A sharded plan needs a batch on every rank, so the epoch ends.", stacklevel=2)
+            warn("A sharded plan needs a batch on every rank, so the epoch ends.")
             return 0, False
         self.has_idle_rank = is_uneven
         return total, bool(stopping)
@@ -88,15 +88,16 @@ class BatchLoop:
         self._recorder.samples += size
         if type(output) is dict:
             log_returned(run.model, output)
+        output = _as_dict(output)
         if run.entries:
             metrics.defer(self._recorder, size, progress.batches_in_all)
         if update:
             optimization.count_update(on_plateau=False)
         if size:
             if self._keeps_outputs and output is not None:
-                self.outputs.append(_as_dict(output))
+                self.outputs.append(output)
             if self._on_train_batch_end:
-                self._on_train_batch_end(_as_dict(output), batch, index)
+                self._on_train_batch_end(output, batch, index)
             if self._on_batch_end:
                 self._on_batch_end()
             if run.entries:
@@ -108,7 +109,7 @@ class BatchLoop:
         if update and optimization.schedules:
             optimization.step_schedulers("step", progress.updates, on_plateau=True)
         if self._monitors:
-            self._monitors(_as_dict(output), batch, index)
+            self._monitors(output, batch, index)
 
     def _step_values(self) -> Tallies:
         """Of the latest step, reduced over the ranks."""

@@ -26,6 +26,7 @@ from graphcell.train.serialization.safetensors_file import read_metadata, read_s
 
 VERSION = "1"
 _STATE_KEY = "trainer_state"
+_STORABLE_DTYPES = {dtype.name for dtype in dtypes.ALL} - {"complex128"}
 # How each kind is made: from the tensor that it names, or from its decoded content.
 _FROM_ARRAY: dict[str, Callable[[NDArray], Any]] = {
     "array": np.array,
@@ -108,7 +109,7 @@ def _encoded(value: Any, arrays: dict[str, NDArray], where: str) -> Any:
             return {"dtype": value.name}
         case bytes():
             return {"bytes": _stored(np.frombuffer(value, np.uint8), arrays)}
-    if hasattr(type(value), "__array__") and (array := np.asarray(value)).dtype.kind not in "OSUMm":
+    if hasattr(type(value), "__array__") and (array := np.asarray(value)).dtype.name in _STORABLE_DTYPES:
         kind = (
             "tensor" if isinstance(value, Tensor) else "scalar" if isinstance(value, np.generic) else "array"
         )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from graphcell.train.run import Run
 from graphcell.train.serialization import CheckpointError
 from graphcell.train.serialization.formats import to_path
 from graphcell.train.serialization.matching import assign
+from graphcell.train.warning import warn
 
 if TYPE_CHECKING:
     from graphcell.train.trainer import Trainer
@@ -121,5 +121,5 @@ def _located(trainer: Trainer, given: Any, resumes: bool) -> str | None:
             return str(path)
     if not resumes:
         raise FileNotFoundError("ckpt_path='last' finds no checkpoint.")
-    warnings.warn("ckpt_path='last' finds no checkpoint, so training starts afresh.", stacklevel=2)
+    warn("ckpt_path='last' finds no checkpoint, so training starts afresh.")
     return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -15,6 +14,7 @@ from graphcell.train.feeds import Feed, several_loaders
 from graphcell.train.hooks import overridden, parameter_names
 from graphcell.train.logged import Recorder, Tallies, log_returned
 from graphcell.train.run import Run
+from graphcell.train.warning import warn
 
 _SHORT_NAMES = {"validation": "val", "test": "test", "predict": "predict"}
 
@@ -126,7 +126,7 @@ class EvaluationLoop:
             if self.loader_name not in run.request.loaders:
                 self.reload()
             elif not recorder.samples and run.ranks.rank == 0:
-                warnings.warn(f"The {self._kind} loader is an iterator, and is used up.", stacklevel=2)
+                warn(f"The {self._kind} loader is an iterator, and is used up.")
         return outputs
 
     def _steps(self, batches: Iterator[Any], index: int, recorder: Recorder) -> Iterator[Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import time
-import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -20,6 +19,7 @@ from graphcell.train.optimization import Optimization
 from graphcell.train.run import Run
 from graphcell.train.serialization.matching import assign
 from graphcell.train.training_data import TrainingData
+from graphcell.train.warning import warn
 
 
 class FitLoop:
@@ -56,6 +56,7 @@ class FitLoop:
 
     def train(self) -> None:
         run = self._run
+        run.everyone.call("on_fit_start")
         if self._resumed is not None:
             self.data.load_state_dict(self._resumed["data"])
             self.validation.load_state_dict(self._resumed["validation"])
@@ -69,8 +70,9 @@ class FitLoop:
             random_state.restore(self._generators(), self._resumed["random"])
         while self._goes_on() and self._epoch():
             self._progress.begin_next_epoch()
-        run.everyone.call("on_train_end")
-        run.write(run.publish_summary(self._recorder))
+        for name in "on_train_end", "on_fit_end":
+            run.everyone.call(name)
+            run.write(run.publish_summary(self._recorder))
 
     # ---------------------------------------------------------------- when to stop
 
@@ -109,7 +111,7 @@ class FitLoop:
         is_empty = is_whole and not progress.batches_in_epoch
         if is_empty and not self._run.ranks.totals(loop.was_ended_by_hook)[0]:
             used_up = ": it is an iterator, and is used up" if self.data.feed.is_single_use else ""
-            warnings.warn(f"Training stops, since the loader gives no batch{used_up}.", stacklevel=2)
+            warn(f"Training stops, since the loader gives no batch{used_up}.")
             return False
         if is_whole:
             if progress.batches_since_update:

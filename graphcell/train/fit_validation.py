@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
-
 from graphcell.train import random_state
 from graphcell.train.evaluation_loop import EvaluationLoop
 from graphcell.train.logged import Metrics
 from graphcell.train.run import Run
 from graphcell.train.training_data import TrainingData
+from graphcell.train.warning import warn
 
 
 class FitValidation(EvaluationLoop):
@@ -17,7 +16,7 @@ class FitValidation(EvaluationLoop):
         self._trainer, self._progress, self._data = run.trainer, run.trainer._progress, data
         if self.loader_name in run.request.loaders and not self.has_step:
             message = "fit was given validation data, but the model has no validation_step."
-            warnings.warn(message, stacklevel=2)
+            warn(message)
 
     def check_sanity(self, generators: random_state.Generators) -> None:
         """A few batches before the first step, which leave no trace in the metrics or the random state."""

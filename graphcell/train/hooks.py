@@ -29,9 +29,19 @@ def declared_for_batches(parameters: str, doc: str) -> Any:
     return _described(default, parameters, doc)
 
 
-def with_trainer_and_model(method: Any) -> Any:
+def declared_as_alias(name: str, parameters: str, doc: str) -> Any:
+    """A hook of MindSpore 2. Given just a RunContext, by `super()`, it calls the older hook `name`."""
+
+    def default(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self, name)(*args) if len(args) == 1 else None
+
+    return _described(default, parameters, doc)
+
+
+def with_trainer_and_model(method: Any, alias_of: str | None) -> Any:
     """A model's hook as a callback has it."""
-    return declared(" ".join(["trainer model", *_names(method)[1:]]), method.__doc__)
+    described = " ".join(["trainer model", *_names(method)[1:]]), method.__doc__
+    return declared(*described) if alias_of is None else declared_as_alias(alias_of, *described)
 
 
 def _described(method: Any, parameters: str, doc: str) -> Any:
@@ -42,7 +52,10 @@ def _described(method: Any, parameters: str, doc: str) -> Any:
     return method
 
 
-_NOTHING, _SAME_BATCH = declared("", "").__code__, declared_for_batches("", "").__code__
+_DEFAULT_CODES = frozenset(
+    method.__code__
+    for method in (declared("", ""), declared_for_batches("", ""), declared_as_alias("", "", ""))
+)
 
 
 class Hooks:
@@ -88,8 +101,7 @@ HOOK_NAMES = tuple(name for name in vars(Hooks) if not name.startswith("_"))
 
 
 def is_default(function: Any) -> bool:
-    code = getattr(function, "__code__", None)
-    return code is _NOTHING or code is _SAME_BATCH
+    return getattr(function, "__code__", None) in _DEFAULT_CODES
 
 
 def overridden(owner: Any, name: str) -> Any:

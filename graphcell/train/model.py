@@ -24,6 +24,8 @@ from graphcell.train.training_cell import TrainingCell
 
 __all__ = ["Model"]
 
+_AMP_OPTIONS = {"loss_scale_manager", "keep_batchnorm_fp32", "cast_model_type", "boost_level"}
+
 
 class Model:
     """Trains, evaluates and runs `network`.
@@ -47,12 +49,14 @@ class Model:
     ) -> None:
         self._network = arguments.instance(self, "network", network, Cell, "a Cell")
         self._loss_fn, self._optimizer, self._metrics = loss_fn, optimizer, get_metrics(metrics)
+        if unknown := sorted(amp_options.keys() - _AMP_OPTIONS):
+            raise TypeError(f"Model got an unexpected keyword argument {unknown[0]!r}.")
         if optimizer is not None:
             self._train_network = amp.build_train_network(
                 network, optimizer, loss_fn, amp_level, **amp_options
             )
         else:
-            _lower_without_optimizer(network, amp_level, **amp_options)
+            _lower_without_optimizer(network, amp_level, amp_options)
             self._train_network = network if loss_fn is None else WithLossCell(network, loss_fn)
         if eval_indexes is not None:
             _check_indexes(eval_indexes, eval_network)
@@ -95,7 +99,9 @@ class Model:
         epoch = arguments.integer(self, "epoch", epoch)
         if arguments.integer(self, "initial_epoch", initial_epoch, 0) >= epoch:
             raise ValueError(f"'initial_epoch' must be less than 'epoch', got {initial_epoch} and {epoch}.")
-        if not isinstance(valid_frequency, list | tuple):
+        if isinstance(valid_frequency, list | tuple):
+            valid_frequency = [arguments.integer(self, "valid_frequency", each) for each in valid_frequency]
+        else:
             every = arguments.integer(self, "valid_frequency", valid_frequency)
             valid_frequency = range(every, epoch + 1, every)
         data = DatasetHelper(train_dataset, dataset_sink_mode, sink_size)
@@ -149,22 +155,14 @@ class Model:
         return DatasetHelper(dataset, sink_mode)
 
 
-def _lower_without_optimizer(
-    network: Cell,
-    level: str,
-    *,
-    keep_batchnorm_fp32: bool = True,
-    boost_level: str = "O0",
-    loss_scale_manager: Any = None,
-    cast_model_type: Any = None,
-) -> None:
+def _lower_without_optimizer(network: Cell, level: str, options: Mapping[str, Any]) -> None:
     """Scripts that only evaluate often repeat the settings of their training."""
-    arguments.choice("Model", "boost_level", boost_level, ("O0",))
-    trains_itself = any(hasattr(cell, "param_groups") for _, cell in network.cells_and_names())
-    if loss_scale_manager is not None or cast_model_type is not None or (trains_itself and level != "O0"):
-        raise ValueError(
-            "Model needs an `optimizer` of its own to scale the loss or to train with amp_level."
-        )
+    arguments.choice("Model", "boost_level", options.get("boost_level", "O0"), ("O0",))
+    refused = [name for name in ("loss_scale_manager", "cast_model_type") if options.get(name) is not None]
+    if level != "O0" and any(hasattr(cell, "param_groups") for _, cell in network.cells_and_names()):
+        refused.append("amp_level")
+    if refused:
+        raise ValueError(f"Model needs an `optimizer` of its own to train with {refused[0]!r}.")
     amp.auto_mixed_precision(network, level)
 
 
@@ -208,7 +206,7 @@ class _LoneTrainer(Trainer):
             max_epochs=epochs,
             callbacks=callbacks,
             enable_checkpointing=saves,
-            enable_progress_bar=False,
+            progress_bar_refresh_rate=0,
             logger=False,
         )
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import inspect
 import itertools
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -22,6 +21,7 @@ from graphcell.train.run import Run
 from graphcell.train.serialization import CheckpointError
 from graphcell.train.serialization.matching import assign, whole_array
 from graphcell.train.steps import Descent, Flush, TrainingStep
+from graphcell.train.warning import warn
 
 # Lightning's hooks that work on `.grad` or closures, neither of which exists here.
 _REFUSED = ("backward", "optimizer_step", "optimizer_zero_grad", "configure_gradient_clipping")
@@ -51,7 +51,7 @@ class Optimization:
                 f"{refused[0]}. Subclass the optimizer, or set automatic_optimization = False."
             )
         if not optimizers:
-            warnings.warn("configure_optimizers gave no optimizer, so nothing is trained.", stacklevel=2)
+            warn("configure_optimizers gave no optimizer, so nothing is trained.")
             return []
         takes_index = len(parameter_names(model.training_step)) > 2
         groups = [[each] for each in optimizers] if takes_index or self._ends_of_turns else [optimizers]
@@ -219,7 +219,7 @@ class Optimization:
     def load_accumulated(self, saved: Mapping[int, Any]) -> None:
         if saved and (self.window == 1 or max(saved) >= len(self._descents)):
             message = "The checkpoint's accumulated gradients are dropped, as this run has no use for them."
-            warnings.warn(message, stacklevel=2)
+            warn(message)
             return
         self._waiting = [self._descents[index] for index in saved]
         for descent, arrays in zip(self._waiting, saved.values()):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
+
+from graphcell.train.warning import warn
 
 
 @dataclass
@@ -24,4 +25,4 @@ class Progress:
         """For a checkpoint whose position in the data means nothing to this run."""
         if self.batches_in_epoch:
             self.batches_in_epoch = self.batches_since_update = 0
-            warnings.warn(f"{reason}, so the epoch starts again.", stacklevel=2)
+            warn(f"{reason}, so the epoch starts again.")

@@ -131,9 +131,7 @@ def _fit(run: Run) -> None:
         run.model.set_train()
         loop.configure()
         checkpoints.load(run, loop)
-        run.everyone.call("on_fit_start")
         loop.train()
-        run.everyone.call("on_fit_end")
     finally:
         trainer._is_fitting = False
 

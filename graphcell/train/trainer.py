@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from typing import Any
 
 from graphcell.nn import arguments
@@ -21,6 +20,7 @@ from graphcell.train.run import Request
 from graphcell.train.session import carry_out
 from graphcell.train.trainer_state import TrainerState
 from graphcell.train.training_cell import TrainingCell
+from graphcell.train.warning import warn
 from graphcell.train.workers import carry_out_on_workers
 from graphcell.transforms.compiled import hide_own_frames
 
@@ -84,8 +84,9 @@ class Trainer(TrainerState):
         steps, self._seconds = options.bound("max_steps", max_steps), options.seconds(max_time)
         self.max_steps = -1 if steps is None else steps
         is_endless = max_epochs is None and steps is None and max_time is None
-        self.max_epochs = _DEFAULT_EPOCHS if is_endless else options.bound("max_epochs", max_epochs)
         self.min_epochs = options.bound("min_epochs", min_epochs)
+        by_default = max(_DEFAULT_EPOCHS, self.min_epochs or 0)
+        self.max_epochs = by_default if is_endless else options.bound("max_epochs", max_epochs)
         self.min_steps = options.bound("min_steps", min_steps)
         self.limit_train_batches = options.batches("limit_train_batches", limit_train_batches)
         self.limit_val_batches = options.batches("limit_val_batches", limit_val_batches)
@@ -317,7 +318,7 @@ class Trainer(TrainerState):
             message = (
                 f"The Trainer joins this job of {size} ranks, though it was set for {processes * machines}."
             )
-            warnings.warn(message, stacklevel=4)
+            warn(message)
         return carry_out(self, request)
 
     def _attach(self, request: Request) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from typing import Any
 
 from graphcell.train.callback.early_stopping import EarlyStopping
@@ -17,6 +16,7 @@ from graphcell.train.ranks import Ranks
 from graphcell.train.schedules import Schedule
 from graphcell.train.steps import PlainStep
 from graphcell.train.training_cell import TrainingCell
+from graphcell.train.warning import warn
 
 
 class TrainerState:
@@ -155,5 +155,5 @@ class TrainerState:
             message = f"{user} monitors {name!r}, but the metrics logged are {sorted(self.callback_metrics)}."
             if strict:
                 raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         return None

@@ -1,11 +1,12 @@
 import math
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 import graphcell as gc
 from graphcell.train import EarlyStopping, LossMonitor, ModelCheckpoint
-from tests.train.regression import Regression, assert_weight, batches, descended, trainer_in
+from tests.train.regression import Regression, assert_weight, batches, descended, loss_of, samples, trainer_in
 
 pytestmark = pytest.mark.usefixtures("eager")
 DATA = batches(8)
@@ -109,3 +110,31 @@ def test_another_runs_checkpoint_is_not_overwritten(tmp_path):
 def test_the_trainer_drives_mindspores_callbacks_too(tmp_path, capsys):
     trainer_in(tmp_path, callbacks=[LossMonitor(2)]).fit(Regression(), DATA, DATA)
     assert capsys.readouterr().out.startswith("epoch: 1 step: 2, loss is ")
+
+
+@pytest.mark.parametrize(
+    "monitor, options, steps",
+    [("val_loss", {"val_check_interval": 2}, [4, 6]), ("val_loss", {}, [4, 8]), ("train_loss", {}, [3, 6])],
+)
+def test_a_save_by_steps_is_never_given_the_score_of_earlier_weights(tmp_path, monitor, options, steps):
+    saver = ModelCheckpoint(tmp_path, "{step}", monitor=monitor, every_n_train_steps=3, save_top_k=-1)
+    trainer_in(tmp_path, max_epochs=2, callbacks=[saver], **options).fit(Regression(), DATA * 2, DATA)
+    assert [Path(path).stem for path in saver.best_k_models] == [f"step={step}" for step in steps]
+    for step, score in zip(steps, saver.best_k_models.values()) if monitor == "val_loss" else ():
+        assert score == pytest.approx(loss_of(descended((DATA * 4)[:step]), *samples(8)), 1e-3)
+
+
+def test_a_callback_that_waits_for_a_validation_that_never_comes_says_so(tmp_path):
+    with pytest.warns(UserWarning, match="ModelCheckpoint is set to act only after a validation"):
+        trainer_in(tmp_path, callbacks=[ModelCheckpoint(save_on_train_epoch_end=False)]).fit(
+            Regression(), DATA
+        )
+
+
+def test_the_models_own_callbacks_replace_the_trainers_and_may_save_by_time(tmp_path):
+    model, saver = Regression(), ModelCheckpoint(train_time_interval=timedelta(microseconds=1), save_top_k=-1)
+    model.configure_callbacks, model.on_fit_end = lambda: saver, lambda: model.log("late", 1)
+    trainer = trainer_in(tmp_path)
+    trainer.fit(model, DATA)
+    assert names_in(saver.dirpath) == ["epoch=0-step=1.ckpt", "epoch=0-step=2.ckpt"]
+    assert trainer.callbacks == [saver] and trainer.callback_metrics["late"] == 1

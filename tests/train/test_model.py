@@ -155,6 +155,8 @@ def test_wrong_arguments_are_refused():
         model_of(Regression()).eval(DATA)
     with pytest.raises(ValueError, match="loss_fn or an eval_network"):
         Model(Regression(), metrics={"mae"})
+    with pytest.raises(TypeError, match="Model got an unexpected keyword argument 'level'"):
+        Model(Regression(), level="O2")
     with pytest.raises(TypeError, match="Callback"):
         model_of(Regression()).train(1, DATA, [print])
     with pytest.raises(ValueError, match="sink_size"):
@@ -232,3 +234,23 @@ def test_layouts_are_inferred_with_no_step_taken():
     finally:
         gc.reset_auto_parallel_context()
     assert [layout["weight"][2] for layout in layouts] == [[4, 4]] * 2 and net.weight.tolist() == before
+
+
+def test_a_subclass_with_mindspore_2s_hooks_reaches_its_base_through_super(tmp_path, eager, capsys):
+    class Saving(ModelCheckpoint):
+        def begin(self, context):
+            pass
+
+        def on_train_step_end(self, context):
+            super().on_train_step_end(context)
+
+    class Timing(TimeMonitor):
+        def on_train_epoch_end(self, context):
+            super().on_train_epoch_end(context)
+
+    model_of(Regression()).train(
+        1, DATA[:2], [Saving("net", str(tmp_path)), Timing(), gc.train.ProgressBar()]
+    )
+    assert sorted(path.stem for path in tmp_path.iterdir()) == ["net-1_1", "net-1_2"]
+    printed = capsys.readouterr()
+    assert printed.out.count("epoch time") == 1 and "2/2" in printed.err

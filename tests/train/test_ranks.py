@@ -113,7 +113,8 @@ def test_a_sharded_plan_gives_the_weights_of_one_process(tmp_path):
             return self.matmul(x, self.weight).sum(1)
 
     def fitted(steps, path=None):
-        model, trainer = Wide(), trainer_in(tmp_path, max_steps=steps)
+        series = [ModelCheckpoint(prefix="net", directory=tmp_path)] if path else []
+        model, trainer = Wide(), trainer_in(tmp_path, max_steps=steps, callbacks=series)
         trainer.fit(model, batches(16), batches(4), ckpt_path=path)
         return model.weight.asnumpy(), trainer
 
@@ -121,7 +122,13 @@ def test_a_sharded_plan_gives_the_weights_of_one_process(tmp_path):
         gc.set_auto_parallel_context(parallel_mode="semi_auto_parallel", device_num=2, full_batch=True)
         return fitted(4, fitted(2)[1].checkpoint_callback.best_model_path)[0]
 
-    np.testing.assert_allclose(launch(work, 2), [fitted(4)[0]] * 2, rtol=2e-5)
+    found = [*launch(work, 2), gc.load_checkpoint(tmp_path / "net-1_4.ckpt")["weight"].asnumpy()]
+    np.testing.assert_allclose(found, [fitted(4)[0]] * 3, rtol=2e-5)
+    with pytest.warns(UserWarning, match="runs in the simulator"):
+        try:
+            np.testing.assert_allclose(work(), found[0], rtol=2e-5)
+        finally:
+            gc.reset_auto_parallel_context()
 
 
 def test_the_caller_gets_layers_that_setup_made_and_a_state_to_save(tmp_path, eager):

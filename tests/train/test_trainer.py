@@ -181,8 +181,9 @@ def test_loaders_come_from_the_model_or_a_data_module_and_generators_are_made_ag
     for model, arguments in (Generating(), ()), (Regression(), (Data(),)):
         trainer_in(tmp_path, max_epochs=2).fit(model, *arguments)
         assert_weight(model, descended(batches(8) * 2))
-    with pytest.warns(UserWarning, match="used up"):
+    with pytest.warns(UserWarning, match="used up") as caught:
         trainer_in(tmp_path, max_epochs=-1).fit(Regression(), iter(batches(8)))
+    assert caught[0].filename == __file__
 
 
 def test_a_dict_of_loaders_is_combined(tmp_path):

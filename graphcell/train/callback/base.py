@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from graphcell.train.hooks import HOOK_NAMES, Hooks, declared, is_default, with_trainer_and_model
+from graphcell.train.hooks import (
+    HOOK_NAMES,
+    Hooks,
+    declared,
+    declared_as_alias,
+    is_default,
+    with_trainer_and_model,
+)
+
+
+def _alias(name: str) -> Any:
+    return declared_as_alias(name, "run_context", f"MindSpore 2's name for `{name}`, in that one mode.")
 
 
 class Callback(Hooks):
@@ -18,13 +29,11 @@ class Callback(Hooks):
     begin = end = declared("run_context", "Around `Model.train` or `Model.eval`.")
     epoch_begin = epoch_end = declared("run_context", "Around each of their epochs.")
     step_begin = step_end = declared("run_context", "Around each of their steps.")
-    on_train_begin = on_train_epoch_begin = on_train_step_begin = on_train_step_end = declared(
-        "run_context", "MindSpore 2's name for training, which replaces the short one."
-    )
-    on_eval_begin = on_eval_epoch_begin = on_eval_step_begin = declared(
-        "run_context", "MindSpore 2's name for evaluation, also within `fit`. It replaces the short one."
-    )
-    on_eval_step_end = on_eval_epoch_end = on_eval_end = on_eval_begin
+    on_train_begin = on_eval_begin = _alias("begin")
+    on_train_epoch_begin = on_eval_epoch_begin = _alias("epoch_begin")
+    on_train_step_begin = on_eval_step_begin = _alias("step_begin")
+    on_train_step_end = on_eval_step_end = _alias("step_end")
+    on_eval_epoch_end, on_eval_end = _alias("epoch_end"), _alias("end")
 
     # It acts on metrics. So it runs after the others, and also on a rank that has run out of batches.
     _monitors = False
@@ -48,8 +57,9 @@ class Callback(Hooks):
         """`Model` enters its callbacks before a run, and leaves them after it."""
 
 
+_SHARED_WITH_MINDSPORE = {"on_train_epoch_end": "epoch_end", "on_train_end": "end"}
 for _name in HOOK_NAMES:
-    setattr(Callback, _name, with_trainer_and_model(getattr(Hooks, _name)))
+    setattr(Callback, _name, with_trainer_and_model(getattr(Hooks, _name), _SHARED_WITH_MINDSPORE.get(_name)))
 
 
 class LambdaCallback(Callback):

@@ -6,7 +6,6 @@ import glob
 import itertools
 import os
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from graphcell.context import _parallel
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.train.serialization import save_checkpoint
+from graphcell.train.warning import warn
 
 
 class CheckpointConfig:
@@ -59,7 +59,7 @@ class CheckpointConfig:
     def _warn_of_rival(self, name: str, rival: str) -> None:
         if getattr(self, name) and getattr(self, rival):
             message = f"CheckpointConfig: as in MindSpore, {name} has no effect unless {rival} is 0."
-            warnings.warn(message, stacklevel=3)
+            warn(message)
 
 
 class CheckpointSeries:
@@ -91,8 +91,11 @@ class CheckpointSeries:
             self._save(run)
 
     def finish(self, run: Any) -> None:
-        if run.mode == "train" and run.cur_step_num != self._step:
+        if run.mode != "train":
+            return
+        if run.cur_step_num != self._step:
             self._save(run)
+        self._stem, self._step = "", 0
 
     def _unused_stem(self) -> str:
         """An earlier run's files stay: this one's get "prefix_1", then "prefix_2"."""
@@ -106,6 +109,7 @@ class CheckpointSeries:
         counts, extra = {"epoch_num": run.cur_epoch_num, "step_num": run.cur_step_num}, {}
         for item in config.append_info:
             extra.update(item if isinstance(item, dict) else {item: counts[item]})
+        self._stem = self._stem or self._unused_stem()  # a subclass may have overridden `begin`
         path = str(self._folder / f"{self._stem}-{run.cur_epoch_num}_{run.cur_step_in_epoch}.ckpt")
         network = run.train_network if config.saved_network is None else config.saved_network
         save_checkpoint(network, path, append_dict=extra)

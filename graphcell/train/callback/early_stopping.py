@@ -60,6 +60,7 @@ class EarlyStopping(Monitor):
 
     def on_train_start(self, trainer: Any, model: Any) -> None:
         """A run that was killed just as it stopped does not go on."""
+        super().on_train_start(trainer, model)
         trainer.should_stop |= trainer.ckpt_path is not None and self._reason() is not None
 
     def _look(self, trainer: Any) -> None:

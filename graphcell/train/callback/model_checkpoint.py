@@ -28,12 +28,13 @@ class ModelCheckpoint(Monitor):
 
     `save_top_k=-1` keeps all, and `save_last` also keeps "last.ckpt". It saves every epoch, unless
     `every_n_epochs`, `every_n_train_steps` or `train_time_interval` says otherwise. `filename` may hold
-    "{epoch}", "{step}" and metrics such as "{val_loss:.2f}".
+    "{epoch}", "{step}" and metrics such as "{val_loss:.2f}". A save that falls due between two values of
+    `monitor` waits for the next one.
 
     With MindSpore's `prefix`, `directory` or `config` it writes MindSpore's "prefix-epoch_step.ckpt".
     """
 
-    _state = ("best_k_models", "last_model_path", "_saved_step", "_last_at")
+    _state = ("best_k_models", "last_model_path", "_saved_step", "_last_at", "_awaits_metric")
 
     def __init__(
         self,
@@ -89,6 +90,7 @@ class ModelCheckpoint(Monitor):
             self, "every_n_epochs", by_default if epochs is None else epochs, 0
         )
         self.every_n_train_steps = arguments.integer(self, "every_n_train_steps", every_n_train_steps or 0, 0)
+        self._needs_to_look = bool(self.every_n_epochs)
         self._seconds = options.seconds(train_time_interval)
         self._forget()
 
@@ -98,6 +100,7 @@ class ModelCheckpoint(Monitor):
         self.last_model_path = ""
         self._saved_step = self._last_at = 0
         self._saved_time = 0.0
+        self._awaits_metric = False  # a save by steps or by time is due, once these weights have a score
 
     @property
     def best_model_path(self) -> str:
@@ -139,10 +142,17 @@ class ModelCheckpoint(Monitor):
             is_due = trainer._ranks.broadcast(time.monotonic() - self._saved_time >= self._seconds)
         else:
             return
-        if is_due and trainer.global_step != self._saved_step and not trainer.fast_dev_run:
-            self._save(trainer, self.monitor and trainer._monitored(self.monitor, "ModelCheckpoint"))
+        if not is_due or trainer.global_step == self._saved_step or trainer.fast_dev_run:
+            return
+        # A value from an earlier batch, such as the last validation's, would be the score of other weights.
+        is_fresh = trainer._metrics.table("logged_at").get(self.monitor) == trainer._progress.batches_in_all
+        self._awaits_metric = self.monitor is not None and not is_fresh
+        self._save(trainer, self._new_value(trainer) if is_fresh else None)
 
     def _look(self, trainer: Any) -> None:
+        if self._awaits_metric and (value := self._new_value(trainer)) is not None:
+            self._awaits_metric = False
+            self._save(trainer, value)
         if not self.every_n_epochs or (trainer.current_epoch + 1) % self.every_n_epochs:
             return
         now = trainer._progress.batches_in_all

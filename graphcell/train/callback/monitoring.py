@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from graphcell.nn import arguments
 from graphcell.train.callback.base import Callback
+from graphcell.train.warning import warn
 
 _RISING = ("acc", "auc", "f1", "fmeasure", "precision", "recall")
 
@@ -15,7 +16,7 @@ _RISING = ("acc", "auc", "f1", "fmeasure", "precision", "recall")
 class Monitor(Callback):
     """It looks after each validation within an epoch, and at the end of the epoch."""
 
-    _monitors = True
+    _monitors = _needs_to_look = True
     _state: ClassVar[tuple[str, ...]] = ()  # the attributes that a checkpoint keeps
 
     def __init__(self, monitor: str | None, mode: str, at_epoch_end: bool | None) -> None:
@@ -44,6 +45,11 @@ class Monitor(Callback):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         for name in *self._state, "_looked_at":
             setattr(self, name, state_dict[name.lstrip("_")])
+
+    def on_train_start(self, trainer: Any, model: Any) -> None:
+        if self._at_epoch_end is False and self._needs_to_look and not trainer._training.validation.feeds:
+            message = f"{type(self).__name__} is set to act only after a validation, and this fit has none."
+            warn(message)
 
     def on_validation_end(self, trainer: Any, model: Any) -> None:
         is_due = trainer._validates_within_epochs if self._at_epoch_end is None else not self._at_epoch_end
