@@ -69,22 +69,25 @@ def test_cached_memory_is_given_back_to_make_room_for_code(emulator, gpu):
         memory.free_bytes += taken
 
 
-def test_ctrl_c_leaves_no_update_half_applied(gpu, gpu_target, monkeypatch):
-    weights, launch, presses = (
-        [gc.Parameter(Tensor(np.zeros(n, np.float32))) for n in (2, 3)],
-        gpu.cuda.cuLaunchKernel,
-        [1],
-    )
+def test_ctrl_c_leaves_no_update_half_applied(gpu, gpu_target, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    weights = [gc.Parameter(Tensor(np.zeros(n, np.float32))) for n in (2, 3)]
+    launch, launches = gpu.cuda.cuLaunchKernel, itertools.count()
 
     def interrupted(*arguments):
         launch(*arguments)
-        if presses and presses.pop():
+        if next(launches) == 0:
             signal.raise_signal(signal.SIGINT)
+
+    def update():
+        for weight in weights:
+            ops.assign_add(weight, 1.0)
 
     monkeypatch.setattr(gpu.cuda, "cuLaunchKernel", interrupted)
     monkeypatch.setattr(executable, "_compiled", Recent(0))
     with pytest.raises(KeyboardInterrupt):
-        gc.jit(lambda: [ops.assign_add(w, 1.0) for w in weights] and None, strict=True)()
+        gc.jit(update, strict=True)()
     assert [w.tolist() for w in weights] == [[1, 1], [1, 1, 1]]
 
 
