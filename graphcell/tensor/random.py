@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 import secrets
+import threading
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
 from graphcell.ir import dtypes
+from graphcell.ir.primitive import state
 from graphcell.ir.primitives.elementwise import cast, cos, log, rem, shift_right, sqrt
 from graphcell.ir.primitives.random import threefry
 from graphcell.ir.primitives.sources import full_like, iota, zeros
@@ -30,6 +35,16 @@ def new_stream(seed: int) -> Tensor:
 
 _global_stream = new_stream(secrets.randbits(64))
 _seed: int | None = None
+_drawing = threading.RLock()  # without it, two threads could take the same key
+
+
+def _unlock_in_child() -> None:
+    global _drawing
+    _drawing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 def set_seed(seed: int) -> None:
@@ -53,17 +68,24 @@ def _require_eager() -> None:
     captured(_global_stream)._contents(differentiable=False)
 
 
+def _own_turn() -> AbstractContextManager[Any]:
+    """A trace changes only its own copy of a stream, and may hold locks that an eager draw needs."""
+    return nullcontext() if state.interpreter.symbolic else _drawing
+
+
 def host_key() -> int:
     """One draw from the global stream, to seed a NumPy generator."""
-    key = int(captured(_global_stream))
-    _next_key(_global_stream)
+    with _own_turn():
+        key = int(captured(_global_stream))
+        _next_key(_global_stream)
     return key
 
 
 def _next_key(stream: Tensor) -> Value:
     stream = stream if isinstance(stream._value, Var) else captured(stream)
-    key = stream._value
-    stream._write(key + 1)
+    with _own_turn():
+        key = stream._value
+        stream._write(key + 1)
     return key
 
 

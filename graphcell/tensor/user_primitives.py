@@ -112,8 +112,7 @@ class PrimitiveWithInfer(Primitive):
         types = tuple(self._result_type(*pair) for pair in zip(shapes, kinds, strict=True))
         operands = [tensor._value for tensor in tensors_in(inputs)]
         kernel = functools.partial(self._run_on_arrays, inputs)
-        split = self._split_axes(operands)
-        results = opaque(*operands, results=types, split=split, kernel=kernel, has_kernel=has_kernel)
+        results = opaque(*operands, results=types, split=self._split_axes(operands), kernel=kernel)
         return self._with_bprop(inputs, results, is_tuple)
 
     def _result_type(self, shape: Any, dtype: Any) -> TensorType:

@@ -1,3 +1,6 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -55,3 +58,14 @@ def test_dropout_can_keep_everything_or_nothing():
     x = Tensor([1.0, 2.0])
     assert ops.dropout(x, 0.0).tolist() == ops.dropout(x, training=False).tolist() == [1, 2]
     assert ops.Dropout(1.0)(x)[0].tolist() == [1, 2] and ops.dropout(x, 1.0).tolist() == [0, 0]
+
+
+def test_threads_do_not_draw_the_same_numbers():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            drawn = list(pool.map(lambda _: tuple(ops.rand(4).tolist()), range(200)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(set(drawn)) == len(drawn)

@@ -26,13 +26,13 @@ scalar_to_tensor = P.ScalarToTensor()
 @public
 def zeros(size: Any, dtype: Any = None) -> Tensor:
     """Zeros, float32 by default."""
-    return P.Zeros()(size, dtype or dtypes.float32)
+    return P.Zeros()(size, dtypes.float32 if dtype is None else dtype)
 
 
 @public
 def ones(shape: Any, dtype: Any = None) -> Tensor:
     """Ones, float32 by default."""
-    return P.Ones()(shape, dtype or dtypes.float32)
+    return P.Ones()(shape, dtypes.float32 if dtype is None else dtype)
 
 
 @public
