@@ -117,9 +117,9 @@ class ParallelCell:
             distribution.agree_on([*self.get_parameters(), _global_stream])
         takes_shares = self._boundary is None or self._auto_parallel
         try:
-            with (shares.whole_inputs if takes_shares else nullcontext)((args, kwargs)) as inputs:
+            with (shares.whole_inputs if takes_shares else nullcontext)((args, kwargs)) as (args, kwargs):
                 with recording_operators():
-                    return self._call_compiled(*inputs, strict=must_compile_whole)
+                    return self._call_compiled(args, kwargs, strict=must_compile_whole)
         except FallbackError as error:
             if must_compile_whole:
                 error.add_note(_WHOLE_CALL)

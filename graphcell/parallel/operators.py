@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from graphcell.ir.factors import Factors
 from graphcell.ir.origin import Origin
-from graphcell.ir.primitives.operators import Application, Strategy, port
+from graphcell.ir.primitives.operators import Application, Strategy, opaque, port
 from graphcell.ir.primitives.views import reshape
 from graphcell.parallel.disjoint_sets import DisjointSets
 from graphcell.parallel.layout import Layout
@@ -119,6 +119,11 @@ def _compose(operator: Operator) -> None:
         if site.primitive is port and not site.recipe and site.params["index"] in operator.rows:
             row = operator.rows[site.params["index"]]
             site.rule = _limited(site.rule, tuple([operator.limits[factor] for factor in row]))
+        elif (
+            site.primitive is opaque
+        ):  # nothing says how to merge partial results, so it gathers its operands
+            limits = [1 if factor in site.rule.reduced else n for factor, n in enumerate(site.rule.limits)]
+            site.rule = _limited(site.rule, tuple(limits))
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -401,6 +401,18 @@ def test_a_users_primitive_is_replicated_unless_it_has_a_strategy():
     assert (found.collectives, found.verify()) == ([], 0)
 
 
+def test_a_kernel_that_reduces_a_split_axis_gets_its_operand_whole():
+    class Largest(Scale):
+        def __call__(self, x):
+            return x.max()
+
+        def __infer__(self, x):
+            return {"shape": [], "dtype": x["dtype"], "value": None}
+
+    found = plan(Largest().shard(((8, 1),)), floats(8, 2))
+    assert (kinds(found), found.verify()) == ({"all_gather": 1}, 0)
+
+
 def test_a_primitive_without_a_kernel_or_a_gradient_says_so():
     with pytest.raises(NotImplementedError):
         gc.jit(lambda x: VirtualLoss()(x))(floats(2))
