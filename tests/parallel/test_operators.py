@@ -1,4 +1,4 @@
-"""Every operator of the table, under every strategy on 4 devices: refused with a reason, or proved."""
+"""Every operator of the table, under every strategy for 4 devices: refused with a reason, or proved."""
 
 import itertools
 import math
@@ -8,8 +8,6 @@ import pytest
 
 import graphcell as gc
 from graphcell import ops
-from graphcell.ir.primitives.operators import port
-from graphcell.parallel import plan
 from graphcell.parallel.operators import find_operators
 from graphcell.parallel.planner import make_plan
 from graphcell.parallel.program import Options
@@ -18,7 +16,7 @@ from graphcell.parallel.strategies import pin
 from graphcell.transforms.planning import traced
 from tests.tensor.operator_table import ROWS
 
-DEVICES, MODE = 4, "sharding_propagation"
+DEVICES = 4
 COUNTS = (1, 2, 4)
 
 
@@ -58,21 +56,22 @@ def with_gradients(function, arrays, differentiable):
     return gc.value_and_grad(weighted, positions, has_aux=True)
 
 
-def valid_strategies(program, application):
-    """Checking is much faster than planning, so the refusals are made without a plan."""
-    operators = find_operators(Network(program.graph, program.arguments, program.updates))
-    for operator in [each for each in operators if each.application is application]:
-        ranks = [len(operator.rows[index]) for index in operator.strategy_ports]
-        for strategy in itertools.product(*[itertools.product(COUNTS, repeat=rank) for rank in ranks]):
-            if any(math.prod(row) > 2 * DEVICES for row in strategy):
-                continue  # far too many slices; those with 8 stand for them
-            try:
-                pin(operator, strategy, None, DEVICES)
-            except RuntimeError as error:
-                assert str(error).startswith(operator.application.name)
-                pin(operator, eval(str(error).rpartition("Try ")[2].rstrip(".")), None, DEVICES)
-            else:
-                yield strategy
+def valid_strategies(operator):
+    """Each with the number of devices that it needs. The others are refused, with a remedy that is valid."""
+    rows, found, remedies = [operator.rows[index] for index in operator.strategy_ports], {}, set()
+    for strategy in itertools.product(*[itertools.product(COUNTS, repeat=len(row)) for row in rows]):
+        if any(math.prod(row) > 2 * DEVICES for row in strategy):
+            continue  # far too many slices; those with 8 stand for them
+        try:
+            pin(operator, strategy, None, DEVICES)
+        except RuntimeError as error:
+            assert str(error).startswith(operator.application.name)
+            remedies.add(str(error).rpartition("Try ")[2].rstrip("."))
+        else:
+            counts = dict(zip(itertools.chain(*rows), itertools.chain(*strategy)))
+            found[strategy] = math.prod(counts.values())
+    assert remedies <= set(map(str, found))
+    return found
 
 
 def input_splits(arrays):
@@ -84,27 +83,30 @@ def input_splits(arrays):
                 yield (*whole[:position], counts, *whole[position + 1 :])
 
 
+def prove(program, devices, **options):
+    found = make_plan(program, Options(devices, "sharding_propagation", **options))
+    assert found.verify() < 1e-9, (found.strategies, options)
+    return found
+
+
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_each_strategy_is_refused_or_gives_the_same_values_and_gradients(row):
     arrays, operator = splittable_arrays(row), row.build()
     tensors = [gc.Tensor(array) for array in arrays]
     step = with_gradients(row.function(operator), arrays, row.differentiable)
-    is_primitive = isinstance(operator, ops.Primitive)
-    if is_primitive:
-        assert plan(step, *tensors, devices=DEVICES, mode=MODE).verify() < 1e-9
-        operator.shard(())
-    # Parsing takes as long as all the rest, so every strategy is tried on one trace.
-    program = traced(step, tensors)
-    if not is_primitive:
+    if isinstance(operator, ops.Primitive):
+        operator.shard(())  # so that an assignment is recorded too
+    program = traced(step, tensors)  # parsing is slow, so every strategy is tried on this one trace
+    if not isinstance(operator, ops.Primitive):
         for strategy in (None, *input_splits(arrays)):
-            assert make_plan(program, Options(DEVICES, MODE, dataset_strategy=strategy)).verify() < 1e-9, (
-                strategy
-            )
+            prove(program, DEVICES, dataset_strategy=strategy)
         return
-    applications = [node.params["application"] for node in program.graph.nodes if node.primitive is port]
-    for application in applications[:1]:
-        assert application.in_strategy == ()
-        for strategy in list(valid_strategies(program, application)):
-            vars(application)["in_strategy"] = strategy
-            found = make_plan(program, Options(DEVICES, MODE))
-            assert found.verify() < 1e-9 and (strategy in found.strategies.values() or not strategy), strategy
+    operators = find_operators(Network(program.graph, program.arguments, program.updates))
+    (recorded,) = [each for each in operators if each.application.in_strategy == ()]
+    strategies = valid_strategies(recorded)
+    # Spare devices only repeat the work, so one strategy shows that, and the others get what they need.
+    strategies[max(strategies, key=lambda each: strategies[each] % DEVICES)] = DEVICES
+    for strategy, devices in {None: DEVICES, **strategies}.items():
+        vars(recorded.application)["in_strategy"] = strategy
+        found = prove(program, devices)
+        assert not strategy or found.strategies[recorded.name] == strategy

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import math
 import re
@@ -8,9 +9,13 @@ import graphcell as gc
 from benchmarks import gpt
 from graphcell import nn, ops
 from graphcell.ir.primitives.collectives import Axis
+from graphcell.ir.primitives.operators import port
 from graphcell.parallel import Cluster, Plan, plan
 from graphcell.parallel.layout import joined
+from graphcell.parallel.planner import make_plan
+from graphcell.parallel.program import Options
 from graphcell.parallel.propagation import propagate
+from graphcell.transforms.planning import traced
 from tests.parallel.networks import CNN, MLP, floats, integers, spec, strategies_of, training_step
 
 # Slow enough for small networks to be worth splitting.
@@ -63,15 +68,18 @@ def test_auto_equals_brute_force(sizes, batch):
 
 
 def test_no_strategy_that_a_user_could_write_beats_auto_under_any_limit():
-    (net, step), x = chain_step((64, 256, 8)), spec(16, 64)
+    program = traced(chain_step((64, 256, 8))[1], [spec(16, 64)])
+    first, second = dict.fromkeys(
+        node.params["application"] for node in program.graph.nodes if node.primitive is port
+    )
     every = []
     for (a, b, c), (d, e, f) in itertools.product(splits(3), repeat=2):
-        net.first.matmul.shard(((a, b), (c, b)))
-        net.second.matmul.shard(((d, e), (f, e)))
-        every.append(plan(step, x, devices=4, mode="sharding_propagation", cluster=SLOW))
-    step = chain_step((64, 256, 8))[1]
+        vars(first)["in_strategy"], vars(second)["in_strategy"] = ((a, b), (c, b)), ((d, e), (f, e))
+        every.append(make_plan(program, Options(4, "sharding_propagation", SLOW)))
+    assert len({tuple(each.strategies.values()) for each in every}) == 100
+    vars(first)["in_strategy"] = vars(second)["in_strategy"] = None
     for limit in sorted({each.peak_memory for each in every})[::12]:
-        found = plan(step, x, devices=4, cluster=SLOW, memory_limit=limit)
+        found = make_plan(program, Options(4, "auto_parallel", SLOW, limit))
         assert found.peak_memory <= limit
         assert (
             found.step_time <= min(each.step_time for each in every if each.peak_memory <= limit) * 1.000001
@@ -88,22 +96,27 @@ MODELS = {
 }
 
 
+@functools.cache
+def traced_step(model, megatron):
+    build, inputs = MODELS[model]
+    net = build()
+    if megatron:
+        net.shard_megatron(*megatron)
+    return traced(training_step(net), inputs())
+
+
 @pytest.mark.parametrize("cluster", [SLOW, None], ids=["slow", "default"])
 @pytest.mark.parametrize("model", MODELS)
 def test_auto_is_never_slower_than_data_parallel_or_megatron(model, cluster):
-    build, inputs = MODELS[model]
-
-    def step_time(mode, megatron=None):
-        net = build()
-        if megatron:
-            net.shard_megatron(*megatron)
-        return plan(training_step(net), *inputs(), devices=4, mode=mode, cluster=cluster).step_time
+    def step_time(megatron, mode):
+        options = Options(4, mode, cluster or Cluster(), cluster and cluster.memory)
+        return make_plan(traced_step(model, megatron), options).step_time
 
     others = [
-        step_time("data_parallel"),
-        *(step_time("semi_auto_parallel", grid) for grid in [(1, 4), (2, 2)]),
+        step_time(None, "data_parallel"),
+        *(step_time(grid, "semi_auto_parallel") for grid in [(1, 4), (2, 2)]),
     ]
-    assert step_time("auto_parallel") <= min(others)
+    assert step_time(None, "auto_parallel") <= min(others)
 
 
 def deep_step():
