@@ -66,8 +66,8 @@ def _holding(number: Any, dtype: dtypes.DType) -> dtypes.DType:
     """A dtype in which an integer stays as it is: no uint8 equals -1."""
     if isinstance(number, Scalar) and dtype is not dtypes.uint64:
         return dtypes.int64
-    number = operator.index(number)
-    if np.iinfo(dtype.numpy).min <= number <= np.iinfo(dtype.numpy).max:
+    number, limits = operator.index(number), np.iinfo(dtype.numpy)
+    if limits.min <= number <= limits.max:
         return dtype
     return dtypes.int64 if dtype.itemsize < 8 and abs(number) < 2**63 else dtypes.float64
 
