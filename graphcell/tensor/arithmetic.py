@@ -62,12 +62,18 @@ def _holding_numbers(dtype: dtypes.DType, *operands: Any) -> dtypes.DType:
     return dtype
 
 
+@functools.cache
+def _range_of(dtype: dtypes.DType) -> range:
+    limits = np.iinfo(dtype.numpy)
+    return range(limits.min, limits.max + 1)
+
+
 def _holding(number: Any, dtype: dtypes.DType) -> dtypes.DType:
     """A dtype in which an integer stays as it is: no uint8 equals -1."""
     if isinstance(number, Scalar) and dtype is not dtypes.uint64:
         return dtypes.int64
-    number, limits = operator.index(number), np.iinfo(dtype.numpy)
-    if limits.min <= number <= limits.max:
+    number = operator.index(number)
+    if number in _range_of(dtype):
         return dtype
     return dtypes.int64 if dtype.itemsize < 8 and abs(number) < 2**63 else dtypes.float64
 
