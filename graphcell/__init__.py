@@ -23,8 +23,16 @@ if _typing.TYPE_CHECKING:
     from graphcell import amp, communication, dataset, models, train
     from graphcell.exchange import export, from_dlpack, summary
     from graphcell.nn.optim.building import build_optimizers, register_optimizer
-    from graphcell.train import Model, Trainer, load_checkpoint, load_param_into_net, save_checkpoint
+    from graphcell.train import Model, Trainer
     from graphcell.train.loss_scale_manager import DynamicLossScaleManager, FixedLossScaleManager
+    from graphcell.train.serialization import (
+        build_searched_strategy,
+        load_checkpoint,
+        load_distributed_checkpoint,
+        load_param_into_net,
+        merge_sliced_parameter,
+        save_checkpoint,
+    )
     from graphcell.transforms.profiling import profile
 else:
     __getattr__ = _on_first_use(
@@ -34,6 +42,10 @@ else:
         | dict.fromkeys(("build_optimizers", "register_optimizer"), "nn.optim.building")
         | dict.fromkeys(("Model", "Trainer"), "train")
         | dict.fromkeys(("load_checkpoint", "load_param_into_net", "save_checkpoint"), "train.serialization")
+        | dict.fromkeys(
+            ("build_searched_strategy", "load_distributed_checkpoint", "merge_sliced_parameter"),
+            "train.serialization",
+        )
         | dict.fromkeys(("DynamicLossScaleManager", "FixedLossScaleManager"), "train.loss_scale_manager")
         | {"profile": "transforms.profiling"},
     )
@@ -41,9 +53,10 @@ else:
 __all__ = [
     "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "DynamicLossScaleManager", "FallbackError",
     "FixedLossScaleManager", "Model", "Parameter", "ParameterTuple", "Tensor", "Trainer", "amp",
-    "build_optimizers", "common", "communication", "context", "dataset", "dtype", "explain", "export",
-    "from_dlpack", "get_seed", "grad", "is_compiled_with_cuda", "jit", "jit_class", "jvp", "load_checkpoint",
-    "load_param_into_net", "log", "models", "ms_class", "ms_function", "nn", "ops", "parallel", "profile",
+    "build_optimizers", "build_searched_strategy", "common", "communication", "context", "dataset", "dtype",
+    "explain", "export", "from_dlpack", "get_seed", "grad", "is_compiled_with_cuda", "jit", "jit_class",
+    "jvp", "load_checkpoint", "load_distributed_checkpoint", "load_param_into_net", "log",
+    "merge_sliced_parameter", "models", "ms_class", "ms_function", "nn", "ops", "parallel", "profile",
     "register_optimizer", "save_checkpoint", "set_seed", "summary", "to_tensor", "train", "value_and_grad",
     "vjp",
 ]  # fmt: skip

@@ -161,7 +161,7 @@ def _join(size: int) -> Job:
 
 
 def cores_for_each(ranks: int) -> int:
-    return max(target._usable_cores() // ranks, 1)
+    return max(target.usable_cores() // ranks, 1)
 
 
 def _take_share_of_cores(rivals: int) -> None:

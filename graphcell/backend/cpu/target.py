@@ -82,7 +82,7 @@ def _named_features(name: str, triple: str, available: frozenset[str]) -> frozen
 def _threads() -> int:
     setting = os.environ.get("GRAPHCELL_NUM_THREADS")
     if not setting:
-        return min(_usable_cores(), _MOST_THREADS)
+        return min(usable_cores(), _MOST_THREADS)
     if not (setting.isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
         raise ValueError(
             f"GRAPHCELL_NUM_THREADS must be a number from 1 to {_MOST_THREADS}, got {setting!r}."
@@ -90,7 +90,7 @@ def _threads() -> int:
     return int(setting)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     """The physical cores that this process may run on, within its container's quota."""
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
