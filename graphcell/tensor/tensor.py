@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy as copying
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +14,14 @@ from graphcell.ir.places import Place, resolved
 from graphcell.ir.primitive import state
 from graphcell.ir.primitives.elementwise import cast
 from graphcell.ir.types import Shape
-from graphcell.ir.values import Array, NDArray, NotConcreteError, Value
+from graphcell.ir.values import Array, NDArray, NotConcreteError
 from graphcell.tensor import devices, indexing
 from graphcell.tensor.arguments import kind_of, to_dtype, to_flag
 from graphcell.tensor.box import Box
 from graphcell.tensor.errors import reported
 from graphcell.tensor.methods import Arithmetic, Casts, InPlace, Readable, Reductions, Shapes, Shorthands
 from graphcell.tensor.operands import OPERANDS, duplicate, storable, value_of
+from graphcell.tensor.slices import as_source, write_through
 
 
 def as_tensor(data: Any) -> Tensor:
@@ -248,25 +249,12 @@ class Tensor(Arithmetic, Casts, InPlace, Readable, Reductions, Shapes, Shorthand
         result = Tensor._wrap(indexing.read(self._value, index))
         if indexing.is_basic(index):
             frozen = tuple(Tensor(entry) if isinstance(entry, Box) else entry for entry in index)
-            result._base = self, frozen
+            result._base = as_source(self), frozen
         return result
 
     @reported("Item assignment")
     def __setitem__(self, index: Any, value: Any) -> None:
-        index, update = indexing.parse(index), value_of(value, self.dtype)
-        # All are computed before any is written, because the update or the index may be one of them.
-        for tensor, new in list(self._changes(lambda old: indexing.written(old, index, update))):
-            tensor._write(new)
-
-    def _changes(self, change: Callable[[Value], Value]) -> Iterator[tuple[Tensor, Value]]:
-        """The new contents of this tensor, and of each one that it was sliced from."""
-        yield self, change(self._value)
-        if self._base is not None:
-            base, index = self._base
-            part = indexing.parse(index)
-            yield from base._changes(
-                lambda old: indexing.written(old, part, change(indexing.read(old, part)))
-            )
+        write_through(self, indexing.parse(index), value_of(value, self.dtype))
 
 
 Box._tensor_class = Tensor

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 
@@ -122,6 +124,18 @@ def test_a_loop_counter_and_a_scalar_tensor_index_like_ints(run):
     a = Tensor(np.ones((4, 3), np.int32))
     run(fill, a, Tensor(3), Tensor(-1))
     assert a.tolist() == [[1, 1, 1], [1, 2, 1], [3, 1, 1], [5, 1, 1]]
+
+
+def test_a_long_chain_of_slices_keeps_only_its_source_and_writes_to_those_that_are_held():
+    whole = Tensor(np.zeros(1300, np.float32))
+    held = whole[10:]
+    rest = held[1:]
+    dropped = weakref.ref(rest)
+    for _ in range(1200):
+        rest = rest[1:]
+    assert dropped() is None
+    rest[2] = 7
+    assert [x.asnumpy().nonzero()[0].tolist() for x in (whole, held, rest)] == [[1213], [1203], [2]]
 
 
 def test_assignment_through_a_computed_mask_stays_in_the_graph(run):

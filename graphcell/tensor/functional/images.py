@@ -25,6 +25,8 @@ __all__ = [
     "unfold",
 ]  # fmt: skip
 
+# Between sizes in such a ratio, PyTorch leaves the given scale factor aside.
+_EXACT_RATIOS = {"nearest": (1, 2), "linear": (1,), "bilinear": (1,), "trilinear": (1,)}
 _SPATIAL_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
 
@@ -140,7 +142,8 @@ def interpolate(
     if mode == "area":
         return value_of((adaptive_avg_pool1d if x.ndim == 3 else adaptive_avg_pool2d)(input, sizes))
     for axis, (new, step) in enumerate(zip(sizes, steps), 2):
-        step = 0 if recompute_scale_factor else step
+        is_exact = any(new == ratio * x.shape[axis] for ratio in _EXACT_RATIOS.get(mode, ()))
+        step = 0 if recompute_scale_factor or is_exact else step
         sources = source_positions(x.shape[axis], new, bool(align_corners), mode != "nearest", step)
         if mode in _SPATIAL_AXES:
             x = (cubic if mode == "bicubic" else linear)(x, axis, sources)
