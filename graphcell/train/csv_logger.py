@@ -87,6 +87,11 @@ class CSVLogger:
             return
         path = Path(self.log_dir, "metrics.csv")
         present = _header(path)
+        if present and "step" not in present:
+            raise ValueError(
+                f"CSVLogger cannot continue {path}, whose first line has no column 'step'. "
+                "Move it, or give another `version`."
+            )
         columns = sorted({*present, *(name for row in self._pending for name in row)})
         if columns != present:
             _widen(path, columns)

@@ -66,6 +66,15 @@ def test_a_row_that_a_kill_cut_off_does_not_run_into_the_next(tmp_path):
     assert (tmp_path / "metrics.csv").read_text() == "loss,step\n0.5,1\n2.5,7\n"
 
 
+def test_a_file_that_is_no_log_of_metrics_is_left_as_it_is(tmp_path):
+    (tmp_path / "metrics.csv").write_text("Results\nloss,step\n0.5,1\n")
+    logger = CSVLogger(tmp_path, name=None, version="")
+    logger.log_metrics({"loss": 2.5}, 0)
+    with pytest.raises(ValueError, match="no column 'step'"):
+        logger.save()
+    assert (tmp_path / "metrics.csv").read_text() == "Results\nloss,step\n0.5,1\n"
+
+
 def test_two_runs_that_start_at_once_get_a_folder_each(tmp_path, monkeypatch):
     def overtaken(root):
         monkeypatch.undo()
