@@ -38,7 +38,8 @@ def _label(owner: object, name: str) -> str:
 
 def instance(owner: object, name: str, value: Any, kind: Any, what: str) -> Any:
     if not isinstance(value, kind):
-        raise TypeError(f"{_label(owner, name)} must be {what}, not {kind_of(value)}")
+        given = f"the class {value.__name__} itself" if isinstance(value, type) else kind_of(value)
+        raise TypeError(f"{_label(owner, name)} must be {what}, not {given}")
     return value
 
 

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from graphcell.frontend import source
 from graphcell.frontend.dispatch import Program
-from graphcell.frontend.protocol import Scoped, is_taking_gradient
+from graphcell.frontend.protocol import Scoped, is_taking_gradient, parsed_as
 from graphcell.ir.dtypes import DType, float32
 from graphcell.nn.hooks import Hooked
 from graphcell.nn.parallel_cell import ParallelCell
 from graphcell.nn.precision import PRECISION_FLAGS, with_precision
+from graphcell.nn.reporting import note_cell, warn
 from graphcell.tensor import functional as F
 from graphcell.tensor.applications import require_mode_to_recompute
 from graphcell.tensor.arguments import to_flag
 from graphcell.tensor.devices import to_place
+from graphcell.tensor.errors import USER_ERRORS
 from graphcell.tensor.parameter import UNNAMED, Parameter, ParameterTuple
 from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.compiled import Compilable
@@ -40,6 +45,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
     _result_precision: DType | None = None  # under `amp`, what its results are cast back to
     _needs_float32 = False  # then it computes in that where `to_float` asks for 16 bits
     _prefix = ""  # of its Parameters' names
+    _is_reused = False  # whether that comes from a later parent than its first
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -52,12 +58,18 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         """What a call computes."""
-        raise NotImplementedError(f"{type(self).__name__} does not define `construct`.")
+        advice = " Rename its `forward` to that." if hasattr(self, "forward") else ""
+        raise NotImplementedError(f"{type(self).__name__} does not define `construct`.{advice}")
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._is_distributed():
-            return self._call_distributed(args, kwargs)
-        return super()._call(args, kwargs)
+        try:
+            if self._is_distributed():
+                return self._call_distributed(args, kwargs)
+            return super()._call(args, kwargs)
+        except USER_ERRORS as error:
+            if self._prefix:
+                note_cell(error, self._prefix.removesuffix("."), self, args)
+            raise
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         bprop = getattr(self, "bprop", None) if is_taking_gradient() else None
@@ -85,7 +97,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
 
     def _program(self) -> Program:
         if not hasattr(self, "_compiled"):
-            self._by_name([value for value in vars(self).values() if isinstance(value, Parameter)])
+            self._by_name([(p.name, p) for p in vars(self).values() if isinstance(p, Parameter)])
         return super()._program()
 
     def compile_and_run(self, *args: Any, **kwargs: Any) -> Any:
@@ -101,7 +113,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
     # ---------------------------------------------------------------- members
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Tensor) and not isinstance(value, Parameter):
+        if isinstance(value, (Tensor, np.ndarray)) and not isinstance(value, Parameter):
             present = self.__dict__.get(name)
             if isinstance(present, Parameter):
                 present.set_data(value)
@@ -115,7 +127,10 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
     def _name_member(self, name: str, member: Any) -> None:
         if isinstance(member, Cell):
             if self.auto_prefix:
+                had_parent = bool(member._prefix)
                 member.update_parameters_name(f"{self._prefix}{name}.")
+                if had_parent:
+                    member._is_reused = True
         elif isinstance(member, Parameter):
             is_tied = "." in member.name  # it has a path in another Cell, and keeps it
             if member.name == UNNAMED or (self._prefix and self.auto_prefix and not is_tied):
@@ -126,11 +141,23 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
                     parameter.name = f"{self._prefix}{name}.{position}"
 
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
-        """Name each Parameter under this Cell after its attribute path, with `prefix` in front."""
+        """Name each Parameter under this Cell after its attribute path, with `prefix` in front.
+
+        One that is here only as an optimizer's weight keeps the name that its network gave it.
+        """
+        cells = self._cells_and_names("", set()) if recurse else [("", self)]
+        borrowed = _only_borrowed([cell for _, cell in cells])
         for path, parameter in self.parameters_and_names(expand=recurse):
-            parameter.name = prefix + path
-        for path, cell in self._cells_and_names("", set()) if recurse else [("", self)]:
+            if parameter not in borrowed:
+                parameter.name = prefix + path
+        for path, cell in cells:
             cell._prefix = f"{prefix}{path}." if path else prefix
+        if self._is_reused:
+            self._is_reused = False
+
+    def _borrowed(self) -> Sequence[Parameter]:
+        """The Parameters that it holds for another Cell, which names them."""
+        return ()
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell | None) -> None:
         """Add or replace a child, as the attribute of that name."""
@@ -208,6 +235,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """PyTorch's name for `get_parameters`. On an optimizer, `parameters` is a tuple instead."""
+        self._warn_of_unowned()
         return self.get_parameters(recurse)
 
     def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
@@ -216,6 +244,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
 
     def trainable_params(self, recurse: bool = True) -> list[Parameter]:
         """The Parameters that require a gradient."""
+        self._warn_of_unowned()
         return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
 
     def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
@@ -224,16 +253,49 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
 
     def parameters_dict(self, recurse: bool = True) -> dict[str, Parameter]:
         """The Parameters by name. Two with one name are a ValueError."""
-        return self._by_name(self.get_parameters(recurse))
+        former = self._former_names()
+        return self._by_name([(former.get(p, p.name), p) for p in self.get_parameters(recurse)])
 
-    def _by_name(self, parameters: Iterable[Parameter]) -> dict[str, Parameter]:
+    def _former_names(self) -> dict[Parameter, str]:
+        """The names that Parameters had here before a network outside this one took in their Cell."""
+        places = [
+            (child, f"{cell._prefix}{name}." if cell.auto_prefix else child._prefix)
+            for _, cell in self.cells_and_names()
+            for name, child in cell.name_cells().items()
+            if child._is_reused
+        ]
+        named_here = [id(child) for child, prefix in places if child._prefix == prefix]
+        return {
+            parameter: prefix + path
+            for child, prefix in places
+            if id(child) not in named_here
+            for path, parameter in child.parameters_and_names()
+            if parameter.name == child._prefix + path
+        }
+
+    def _by_name(self, named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
         found: dict[str, Parameter] = {}
-        for parameter in parameters:
-            if found.setdefault(parameter.name, parameter) is not parameter:
+        for name, parameter in named:
+            if found.setdefault(name, parameter) is not parameter:
                 raise ValueError(
-                    f"{type(self).__name__} has two Parameters that are named {parameter.name!r}."
+                    f"{type(self).__name__} has two Parameters that are named {name!r}. If they come from "
+                    "two networks, give each a prefix with `update_parameters_name`."
                 )
         return found
+
+    @parsed_as("_warn_of_nothing")
+    def _warn_of_unowned(self) -> None:
+        owned = set(self.get_parameters())
+        for _, cell in self.cells_and_names():
+            for name, value in vars(cell).items():
+                if any(p.requires_grad and p not in owned for p in _parameters_in(value)):
+                    warn(
+                        f"{type(cell).__name__}.{name} is a plain {type(value).__name__}, so its Parameters "
+                        "are neither trained nor saved. Use nn.CellList, nn.CellDict or ParameterTuple."
+                    )
+
+    def _warn_of_nothing(self) -> None:
+        """Compiled code would have to guard every list that it looked into."""
 
     def init_parameters_data(self) -> None:
         """Fill now the Parameters that would be filled on first use."""
@@ -322,3 +384,22 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
         children = "".join(f"({name}): {child!r}\n" for name, child in self.name_cells().items())
         inside = f"\n{textwrap.indent(children, '  ')}" if children else ""
         return f"{type(self).__name__}<{self.extend_repr()}{inside}>"
+
+
+def _only_borrowed(cells: list[Cell]) -> set[Parameter]:
+    borrowed = {parameter for cell in cells for parameter in cell._borrowed()}
+    for cell in cells if borrowed else ():
+        borrowed -= set(cell.get_parameters(False)).difference(cell._borrowed())
+    return borrowed
+
+
+def _parameters_in(container: Any, depth: int = 2) -> Iterator[Parameter]:
+    """Those under the first few items of a list, tuple or dict. It may be a long one, of data."""
+    if depth and isinstance(container, (list, tuple, dict)):
+        for item in itertools.islice(container.values() if isinstance(container, dict) else container, 8):
+            if isinstance(item, Parameter):
+                yield item
+            else:
+                yield from (
+                    item.get_parameters() if isinstance(item, Cell) else _parameters_in(item, depth - 1)
+                )

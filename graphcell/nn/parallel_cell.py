@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
@@ -11,8 +10,8 @@ from graphcell.context import PYNATIVE_MODE, ParallelMode, _parallel, _settings
 from graphcell.frontend.dispatch import current
 from graphcell.frontend.errors import FallbackError
 from graphcell.ir.autodiff import active_tapes
-from graphcell.ir.origin import calling_line
 from graphcell.ir.primitives.operators import recording, recording_operators
+from graphcell.nn.reporting import warn
 from graphcell.parallel.job import current_job, require_matching_context
 from graphcell.tensor.boundary import Boundary
 from graphcell.tensor.random import _global_stream
@@ -135,17 +134,12 @@ def _check_context() -> None:
         return
     _warned_at[0] = _settings.version
     if current_job().size == 1:
-        _warn(
+        warn(
             f"device_num is {_parallel.device_num}, but this is a single process. Every rank runs in "
             "the simulator, each fed the same data: this checks the numbers, and saves no time or memory."
         )
     if _parallel.enable_parallel_optimizer and not _parallel.is_automatic:
-        _warn(
+        warn(
             f"In {_parallel.parallel_mode} mode each rank keeps the whole optimizer state. To shard it, as "
             "enable_parallel_optimizer asks, use semi_auto_parallel mode."
         )
-
-
-def _warn(message: str) -> None:
-    line = calling_line()
-    warnings.warn_explicit(message, UserWarning, line.file, line.line)

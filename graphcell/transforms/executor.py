@@ -174,9 +174,9 @@ def _keep_slices(net: Any, plan: Plan) -> None:
         if input.is_parameter
     }
     parameter_slices.restore(net)
-    for name, parameter in net.parameters_dict().items():
-        if name in layouts:
-            parameter_slices.keep_slice(parameter, layouts[name], _parallel.global_rank)
+    for parameter in net.parameters_dict().values():
+        if parameter.name in layouts:
+            parameter_slices.keep_slice(parameter, layouts[parameter.name], _parallel.global_rank)
 
 
 _cell_graph_executor = CellGraphExecutor()

@@ -119,3 +119,27 @@ def test_renaming_can_leave_the_children_out():
 def test_set_grad_freezes_nothing():
     net = nn.Dense(1, 1).set_grad(False)
     assert not net.requires_grad and len(net.trainable_params()) == 2
+
+
+def test_a_network_keeps_its_names_when_another_reuses_a_part_of_it():
+    net, fresh = Pair(), Pair()
+    features = nn.SequentialCell(net.model1, nn.ReLU())
+    assert list(features.parameters_dict()) == ["0.weight", "0.bias"]
+    assert list(net.parameters_dict()) == list(fresh.parameters_dict())
+    assert not gc.load_param_into_net(net, holding(outer=fresh).parameters_dict())
+    assert_close(features[0].weight, fresh.model1.weight.asnumpy())
+    net.model1.update_parameters_name("chosen.")
+    assert next(iter(net.parameters_dict())) == "chosen.weight"
+
+
+def test_a_cell_under_two_attributes_goes_by_the_later():
+    layer = nn.Dense(1, 1, has_bias=False)
+    assert list(holding(a=layer, b=layer).parameters_dict()) == ["b.weight"]
+
+
+def test_an_optimizer_that_is_an_attribute_leaves_its_weights_their_names():
+    net = nn.BatchNorm1d(1)
+    step = holding(net=net, opt=nn.Momentum(net.trainable_params(), 0.1, 0.9))
+    assert (net.gamma.name, step.opt.moments[0].name) == ("net.gamma", "opt.moments.gamma")
+    holding(step=step)
+    assert (net.gamma.name, step.opt.moments[0].name) == ("step.net.gamma", "step.opt.moments.gamma")

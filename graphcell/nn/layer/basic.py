@@ -10,6 +10,7 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer import weights
 from graphcell.nn.layer.activation import as_activation
+from graphcell.nn.reporting import warn
 from graphcell.tensor import functional as F
 from graphcell.tensor import operators as P
 from graphcell.tensor.tensor import Tensor
@@ -96,6 +97,11 @@ class Dropout(Cell):
                 raise ValueError(f"Dropout takes 'keep_prob' or 'p', not both, got {keep_prob} and {p}.")
             keep_prob = 1 - arguments.number(self, "p", p, 0, 1, "[)")
         self.keep_prob = arguments.number(self, "keep_prob", keep_prob, 0, 1, "(]")
+        if p is None and keep_prob < 0.5:
+            warn(
+                f"Dropout({keep_prob}) keeps that share of its input, as in MindSpore, where PyTorch's drops "
+                f"it. Write Dropout(p={keep_prob}) to drop it, or Dropout(p={1 - keep_prob:g}) to keep it."
+            )
         self.dropout = P.Dropout(self.keep_prob)
 
     def construct(self, x: Tensor) -> Tensor:

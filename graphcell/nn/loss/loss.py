@@ -48,14 +48,14 @@ class MSELoss(LossBase):
     """(logits − labels)²"""
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self.get_loss((arguments.as_tensor(logits) - labels) ** 2)
+        return self.get_loss(F.mse_loss(logits, labels, "none"))
 
 
 class L1Loss(LossBase):
     """|logits − labels|"""
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self.get_loss((arguments.as_tensor(logits) - labels).abs())
+        return self.get_loss(F.l1_loss(logits, labels, "none"))
 
 
 class MAELoss(L1Loss):

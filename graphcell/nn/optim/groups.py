@@ -9,6 +9,7 @@ import numpy as np
 
 from graphcell.ir.dtypes import float32
 from graphcell.nn import arguments
+from graphcell.nn.cell import Cell
 from graphcell.nn.learning_rate_schedule import LearningRateSchedule, ListedLR, ParameterLR
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
@@ -120,6 +121,7 @@ def make_groups(
 
 
 def listed(owner: str, params: Any) -> list[Any]:
-    if isinstance(params, Tensor | Mapping | str) or not isinstance(params, Iterable):
-        raise TypeError(f"{owner}: 'params' must be a list, such as net.trainable_params(), got {params!r}.")
+    if isinstance(params, Tensor | Mapping | str | Cell) or not isinstance(params, Iterable):
+        given = type(params).__name__
+        raise TypeError(f"{owner}: 'params' must be a list, such as net.trainable_params(), not {given}.")
     return list(params)

@@ -11,6 +11,7 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer.weights import parameter
 from graphcell.nn.optim.groups import listed, make_groups
+from graphcell.nn.reporting import first_of, warn
 from graphcell.tensor import operators as P
 from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.tensor.tensor import Tensor
@@ -58,6 +59,7 @@ class Optimizer(Cell):
         self.param_groups, ordered = make_groups(owner, items, self.defaults)
         self.is_group = not isinstance(items[0], Parameter)
         self.parameters = ParameterTuple(ordered)
+        _warn_of_statistics(owner, ordered)
         self.global_step = parameter("global_step", 0, (1,), int32, trained=False)
         self._stored_rates = ParameterTuple(group.rate for group in self.param_groups)
 
@@ -71,6 +73,9 @@ class Optimizer(Cell):
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         invoke = super()._invoke
         return all_or_nothing(lambda: invoke(*args, **kwargs), self.get_parameters)
+
+    def _borrowed(self) -> Sequence[Parameter]:
+        return self.parameters
 
     @property
     def learning_rate(self) -> Any:
@@ -160,6 +165,11 @@ class RuleOptimizer(Optimizer):
         weights = self.parameters
         if not isinstance(gradients, (tuple, list)):
             raise TypeError(f"{type(self).__name__} needs a tuple of gradients, one for each Parameter.")
+        if len(gradients) == 2 and isinstance(gradients[1], tuple):
+            raise TypeError(
+                f"{type(self).__name__} needs the gradients of its Parameters alone, and got a pair. `grad` "
+                "gives those with grad_position=None, and `value_and_grad` as its second result."
+            )
         if len(gradients) != len(weights):
             raise ValueError(f"{type(self).__name__} needs {len(weights)} gradients, got {len(gradients)}.")
         for weight, gradient in zip(weights, gradients):
@@ -171,7 +181,7 @@ class RuleOptimizer(Optimizer):
             if gradient.shape != weight.shape:
                 raise ValueError(
                     f"{type(self).__name__} needs a gradient of shape {weight.shape} for "
-                    f"{weight.name!r}, got {gradient.shape}."
+                    f"{weight.name!r}, got {gradient.shape}. They go in the order of `optimizer.parameters`."
                 )
         wide = [Tensor(g, accumulator(w.dtype)) for g, w in zip(gradients, weights)]
         return self.gradients_centralization(self.scale_grad(wide))
@@ -214,6 +224,13 @@ class RuleOptimizer(Optimizer):
     def _average(self, state: Parameter, value: Tensor, keep: float) -> Tensor:
         """Move the average `state` toward `value`."""
         return self._store(state, keep * state + (1 - keep) * value)
+
+
+def _warn_of_statistics(owner: str, parameters: Sequence[Parameter]) -> None:
+    """Unfreezing all of `get_parameters()` takes in BatchNorm's averages, which weight decay then shrinks."""
+    found = [p for p in parameters if p.requires_grad and p.name.endswith(("moving_mean", "moving_variance"))]
+    if found:
+        warn(f"{owner} would train {first_of(found)}. Leave requires_grad False for BatchNorm's averages.")
 
 
 def _centred(gradient: Tensor) -> Tensor:

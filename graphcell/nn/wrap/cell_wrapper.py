@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.optim.optimizer import Optimizer
 from graphcell.nn.precision import cast_floats
+from graphcell.nn.reporting import first_of, warn
 from graphcell.nn.sharding import MicroBatchInterleaved, PipelineCell  # noqa: F401  # MindSpore's path
 from graphcell.tensor.parameter import Parameter, ParameterTuple
 from graphcell.tensor.rank_sums import reduce_gradients
@@ -73,6 +74,7 @@ class TrainOneStepCell(Cell):
         self.network = arguments.function(self, "network", network)
         self.optimizer = checked_optimizer(self, optimizer)
         self.weights = optimizer.parameters
+        _warn_of_replaced(network, self.weights)
         self.sens = 1.0 if sens is None else arguments.finite(self, "sens", sens)
         self.return_grad = arguments.flag(self, "return_grad", return_grad)
         # It changes nothing unless the context asks for data parallelism.
@@ -99,6 +101,17 @@ def checked_optimizer(owner: object, optimizer: Any) -> Any:
     if callable(optimizer.parameters):
         arguments.instance(owner, "optimizer", optimizer, Optimizer, "an optimizer")
     return optimizer
+
+
+def _warn_of_replaced(network: Any, weights: Sequence[Parameter]) -> None:
+    """The network has a Parameter that is not trained, and the optimizer a stranger of the same name."""
+    own, trained = list(network.get_parameters()) if isinstance(network, Cell) else [], set(weights)
+    strangers = {weight.name for weight in trained.difference(own)}
+    if missed := [p for p in own if p.requires_grad and p not in trained and p.name in strangers]:
+        warn(
+            f"The network's {first_of(missed)} will not be trained: the optimizer holds other Parameters "
+            "under those names. Make it from this network, after replacing any layers."
+        )
 
 
 def summed(loss: Any) -> Any:

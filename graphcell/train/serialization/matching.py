@@ -49,7 +49,8 @@ def load_param_into_net(net: Cell, parameter_dict: Mapping[str, Any], strict_loa
     if not arguments.flag(_OWNER, "strict_load", strict_load):
         # A Cell inside another has longer names than it has alone. Once any name matches, though, a prefix
         # marks something else, such as an optimizer's "moments.".
-        paths = {path: parameter.name for path, parameter in net.parameters_and_names()}
+        names = {parameter: name for name, parameter in parameters.items()}
+        paths = {path: names[parameter] for path, parameter in net.parameters_and_names()}
         for endings in {name: name for name in parameters}, paths:
             sources = sources or _under_one_prefix(endings, tensors)
     arrays = [(parameters[name], whole_array(tensors[source])) for name, source in sources.items()]
