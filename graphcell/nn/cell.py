@@ -27,7 +27,7 @@ from graphcell.tensor.tensor import Tensor
 from graphcell.transforms.compiled import Compilable
 from graphcell.transforms.gradients import call_recomputed, call_with_bprop
 
-_AROUND_CONSTRUCT = ("_boundary", "_hooks", "_precision", "_recomputes")
+_AROUND_CONSTRUCT = ("_shard_boundary", "_call_hooks", "_to_float_dtype", "_recomputes")
 
 
 class Cell(Compilable, Scoped, Hooked, ParallelCell):
@@ -41,10 +41,10 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
     requires_grad = False
     _is_plain = True  # until one of `_AROUND_CONSTRUCT` is set, so that a compiled call guards one, not all
     _recomputes = False
-    _precision: DType | None = None
+    _to_float_dtype: DType | None = None
     _result_precision: DType | None = None  # under `amp`, what its results are cast back to
     _needs_float32 = False  # then it computes in that where `to_float` asks for 16 bits
-    _prefix = ""  # of its Parameters' names
+    _names_prefix = ""  # of its Parameters' names
     _is_reused = False  # whether that comes from a later parent than its first
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -67,22 +67,22 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
                 return self._call_distributed(args, kwargs)
             return super()._call(args, kwargs)
         except USER_ERRORS as error:
-            if self._prefix:
-                note_cell(error, self._prefix.removesuffix("."), self, args)
+            if self._names_prefix:
+                note_cell(error, self._names_prefix.removesuffix("."), self, args)
             raise
 
     def _invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         bprop = getattr(self, "bprop", None) if is_taking_gradient() else None
         if self._is_plain and bprop is None:
             return self.construct(*args, **kwargs)
-        boundary, hooks = self._boundary, self._hooks
+        boundary, hooks = self._shard_boundary, self._call_hooks
         if boundary is not None:
             args = boundary.enter(*args)
         if hooks:
             args = self._hooked_inputs(hooks, args)
         forward = self.construct
-        if self._precision is not None:
-            forward = with_precision(forward, self._precision, self._result_precision)
+        if self._to_float_dtype is not None:
+            forward = with_precision(forward, self._to_float_dtype, self._result_precision)
         if bprop is not None:
             if kwargs:
                 raise TypeError(f"{type(self).__name__} has a bprop, so its arguments must be positional.")
@@ -127,18 +127,18 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
     def _name_member(self, name: str, member: Any) -> None:
         if isinstance(member, Cell):
             if self.auto_prefix:
-                had_parent = bool(member._prefix)
-                member.update_parameters_name(f"{self._prefix}{name}.")
+                had_parent = bool(member._names_prefix)
+                member.update_parameters_name(f"{self._names_prefix}{name}.")
                 if had_parent:
                     member._is_reused = True
         elif isinstance(member, Parameter):
             is_tied = "." in member.name  # it has a path in another Cell, and keeps it
-            if member.name == UNNAMED or (self._prefix and self.auto_prefix and not is_tied):
-                member.name = f"{self._prefix}{name}"
+            if member.name == UNNAMED or (self._names_prefix and self.auto_prefix and not is_tied):
+                member.name = f"{self._names_prefix}{name}"
         else:
             for position, parameter in enumerate(member):
                 if parameter.name == UNNAMED:
-                    parameter.name = f"{self._prefix}{name}.{position}"
+                    parameter.name = f"{self._names_prefix}{name}.{position}"
 
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
         """Name each Parameter under this Cell after its attribute path, with `prefix` in front.
@@ -151,7 +151,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
             if parameter not in borrowed:
                 parameter.name = prefix + path
         for path, cell in cells:
-            cell._prefix = f"{prefix}{path}." if path else prefix
+            cell._names_prefix = f"{prefix}{path}." if path else prefix
         if self._is_reused:
             self._is_reused = False
 
@@ -225,7 +225,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
             for value in cell.__dict__.values():
                 for member in value if isinstance(value, ParameterTuple) else (value,):
                     if isinstance(member, Parameter) and member not in found:
-                        own = member.name.removeprefix(cell._prefix)
+                        own = member.name.removeprefix(cell._names_prefix)
                         found[member] = paths.get(member) or (f"{path}.{own}" if path else own)
         return iter([(path, parameter) for parameter, path in found.items()])
 
@@ -259,18 +259,18 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
     def _former_names(self) -> dict[Parameter, str]:
         """The names that Parameters had here before a network outside this one took in their Cell."""
         places = [
-            (child, f"{cell._prefix}{name}." if cell.auto_prefix else child._prefix)
+            (child, f"{cell._names_prefix}{name}." if cell.auto_prefix else child._names_prefix)
             for _, cell in self.cells_and_names()
             for name, child in cell.name_cells().items()
             if child._is_reused
         ]
-        named_here = [id(child) for child, prefix in places if child._prefix == prefix]
+        named_here = [id(child) for child, prefix in places if child._names_prefix == prefix]
         return {
             parameter: prefix + path
             for child, prefix in places
             if id(child) not in named_here
             for path, parameter in child.parameters_and_names()
-            if parameter.name == child._prefix + path
+            if parameter.name == child._names_prefix + path
         }
 
     def _by_name(self, named: Iterable[tuple[str, Parameter]]) -> dict[str, Parameter]:
@@ -304,6 +304,8 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
 
     def to(self, device: Any) -> Self:
         """Move every Parameter, in place, to "cpu", "gpu", "gpu:1" or a Place."""
+        if isinstance(device, DType):
+            raise TypeError(f"A Cell's `to` takes a device. To compute in {device.name}, use `to_float`.")
         place = to_place(device)
         for parameter in self.get_parameters():
             if (there := parameter._to(place)) is not parameter:
@@ -342,7 +344,7 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
 
     def apply(self, fn: Callable[[Cell], Any]) -> Self:
         """Call `fn` on each Cell under this one, children before their parent, and then on this one."""
-        for child in self.cells():
+        for child in self.name_cells().values():  # a network may well have an attribute `cells`
             child.apply(fn)
         fn(self)
         return self
@@ -363,9 +365,9 @@ class Cell(Compilable, Scoped, Hooked, ParallelCell):
         """Set each flag as an attribute. `fp16`, `bf16` and `fp32` choose a precision, like `to_float`."""
         for name, dtype in PRECISION_FLAGS.items():
             if flags.get(name):
-                self._precision, self._result_precision = float32 if self._needs_float32 else dtype, None
-            elif name in flags and self._precision is dtype:
-                self._precision = None
+                self._to_float_dtype, self._result_precision = float32 if self._needs_float32 else dtype, None
+            elif name in flags and self._to_float_dtype is dtype:
+                self._to_float_dtype = None
         for name, value in flags.items():
             setattr(self, name, value)
         return self

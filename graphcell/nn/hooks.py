@@ -16,29 +16,29 @@ class Hook:
 
     def remove(self) -> None:
         """Take the hook off its Cell."""
-        self._cell._hooks = tuple(hook for hook in self._cell._hooks if hook is not self)
+        self._cell._call_hooks = tuple(hook for hook in self._cell._call_hooks if hook is not self)
 
 
 class Hooked:
     """A base class of `Cell`."""
 
-    _hooks: tuple[Hook, ...] = ()
+    _call_hooks: tuple[Hook, ...] = ()
 
     def register_forward_pre_hook(self, hook_fn: Callable[..., Any]) -> Hook:
         """Call `hook_fn(cell, inputs)` before each call. What it returns, unless None, replaces the inputs.
 
         `inputs` are the positional arguments. The result has a method `remove()`.
         """
-        self._hooks += (Hook(self, hook_fn, is_before=True),)
-        return self._hooks[-1]
+        self._call_hooks += (Hook(self, hook_fn, is_before=True),)
+        return self._call_hooks[-1]
 
     def register_forward_hook(self, hook_fn: Callable[..., Any]) -> Hook:
         """Call `hook_fn(cell, inputs, output)` after each call. What it returns, unless None, is the output.
 
         The result has a method `remove()`.
         """
-        self._hooks += (Hook(self, hook_fn, is_before=False),)
-        return self._hooks[-1]
+        self._call_hooks += (Hook(self, hook_fn, is_before=False),)
+        return self._call_hooks[-1]
 
     def _hooked_inputs(self, hooks: tuple[Hook, ...], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         for hook in hooks:

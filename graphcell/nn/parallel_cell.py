@@ -26,7 +26,7 @@ class ParallelCell:
 
     phase = "train"
     _auto_parallel = False
-    _boundary: Boundary | None = None
+    _shard_boundary: Boundary | None = None
 
     if TYPE_CHECKING:
 
@@ -55,7 +55,7 @@ class ParallelCell:
             raise TypeError(
                 f"shard needs a str for `device` and an int for `level`, got {device!r} and {level!r}."
             )
-        self._boundary = Boundary(in_axes, out_axes)
+        self._shard_boundary = Boundary(in_axes, out_axes)
         return self
 
     def compile(self, *inputs: Any, **named: Any) -> None:
@@ -73,7 +73,9 @@ class ParallelCell:
 
     @property
     def _reads_strategies(self) -> bool:
-        return any(cell._auto_parallel or cell._boundary is not None for _, cell in self.cells_and_names())
+        return any(
+            cell._auto_parallel or cell._shard_boundary is not None for _, cell in self.cells_and_names()
+        )
 
     def _is_distributed(self) -> bool:
         """Whether a plan runs this call."""
@@ -86,7 +88,9 @@ class ParallelCell:
             _check_context()
             self._start_from_equal_weights()
             return False
-        return self._boundary is not None or any(cell._auto_parallel for _, cell in self.cells_and_names())
+        return self._shard_boundary is not None or any(
+            cell._auto_parallel for _, cell in self.cells_and_names()
+        )
 
     def _is_first_call_in_job(self) -> bool:
         if current_job().size == 1 or _called.get((id(self), _settings.version)) is self:
@@ -114,7 +118,7 @@ class ParallelCell:
         parameter_slices.restore(self)
         if self._is_first_call_in_job():  # Python may read these, where the call falls back
             distribution.agree_on([*self.get_parameters(), _global_stream])
-        takes_shares = self._boundary is None or self._auto_parallel
+        takes_shares = self._shard_boundary is None or self._auto_parallel
         try:
             with (shares.whole_inputs if takes_shares else nullcontext)((args, kwargs)) as (args, kwargs):
                 with recording_operators():

@@ -64,7 +64,7 @@ def _lower_products(cell: Cell, dtype: DType) -> None:
     if isinstance(cell, _PRODUCT_LAYERS):
         cell.to_float(dtype)._result_precision = float32
     else:
-        for child in cell.cells():
+        for child in cell.name_cells().values():
             _lower_products(child, dtype)
 
 

@@ -143,3 +143,12 @@ def test_an_optimizer_that_is_an_attribute_leaves_its_weights_their_names():
     assert (net.gamma.name, step.opt.moments[0].name) == ("net.gamma", "opt.moments.gamma")
     holding(step=step)
     assert (net.gamma.name, step.opt.moments[0].name) == ("step.net.gamma", "step.opt.moments.gamma")
+
+
+def test_likely_names_for_a_users_attributes_do_not_clash(mode):
+    layers = nn.CellList([nn.Dense(1, 1)])
+    net = nn.Identity()
+    net._hooks, net._precision, net._prefix, net._boundary, net.cells = ["own"], 3, "own", 0, layers
+    gc.amp.auto_mixed_precision(net.apply(nn.Cell.set_train), "O1")
+    assert layers[0].training and layers[0].weight.name == "cells.0.weight"
+    assert net(Tensor(1.0)).item() == 1
