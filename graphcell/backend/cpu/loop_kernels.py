@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from graphcell.backend.cpu.convention import LINE_BYTES, CpuKernel
 from graphcell.backend.cpu.nests import Nest, choose_nest, inner_points, outer_points, vectors
 from graphcell.backend.cpu.transposition import transposing_points
-from graphcell.backend.llvm.evaluation import Lanes, Point, combine, combine_lanes, power_of_two_above
-from graphcell.backend.llvm.stores import Total, run_stores
+from graphcell.backend.llvm.evaluation import Point, combine_lanes, power_of_two_above
+from graphcell.backend.llvm.stores import Total, run_stores, run_update
 from graphcell.backend.loops.expressions import Buffer, Load, cost, loads, walk
-from graphcell.backend.loops.indices import ZERO, Index
+from graphcell.backend.loops.indices import ZERO
 from graphcell.backend.loops.kernels import Choice, Loops, Repetition, Scatter, Stage
 from graphcell.integers import ceil_div
 
@@ -118,15 +118,7 @@ def emit_scatter(code: CpuKernel, kernel: Scatter) -> None:
         for update in code.range(kernel.update.extent):
             with code.function.if_(code.at({kernel.update: update}).real(kernel.valid)):
                 for after, lanes in vectors(code, extent, width, piece, _SCATTER_PIECE):
-                    _update(code, kernel, (before, update, after), lanes)
-
-
-def _update(code: CpuKernel, kernel: Scatter, positions: tuple[Index, ...], lanes: Lanes) -> None:
-    point, store = code.at(dict(zip(kernel.axes, positions)), lanes), kernel.store
-    value = point.evaluate(store.value)
-    if store.reducer is not None:
-        value = combine(store.reducer, point.load(store.buffer, store.index), value)
-    point.store(store.buffer, store.index, value)
+                    run_update(code.at(dict(zip(kernel.axes, (before, update, after))), lanes), store)
 
 
 def emit_repetition(code: CpuKernel, kernel: Repetition) -> None:

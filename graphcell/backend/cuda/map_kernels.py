@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from graphcell.backend.cuda.threads import WARP, GpuKernel, lanes_along
 from graphcell.backend.llvm import numbers
-from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point, combine
-from graphcell.backend.llvm.stores import run_stores
+from graphcell.backend.llvm.evaluation import SCALAR, Lanes, Point
+from graphcell.backend.llvm.stores import run_stores, run_update
 from graphcell.backend.loops.indices import Axis, Index, flatten, split_extents, unflatten
 from graphcell.backend.loops.kernels import Kernel, Scatter
 from graphcell.integers import ceil_div, round_up
@@ -61,15 +61,11 @@ def _in_patches(kernel: Kernel, axis: Axis, position: Index) -> Index:
 
 def emit_ordered_scatter(code: GpuKernel, kernel: Scatter) -> None:
     """Each thread makes all the updates of its own elements."""
-    store = kernel.store
     for bindings in _points(code, (kernel.before, kernel.after), SCALAR):
         for update in code.range(kernel.update.extent):
             point = code.at(bindings | {kernel.update: update})
             with code.function.if_(point.real(kernel.valid)):
-                value = point.evaluate(store.value)
-                if store.reducer is not None:
-                    value = combine(store.reducer, point.load(store.buffer, store.index), value)
-                point.store(store.buffer, store.index, value)
+                run_update(point, kernel.store)
 
 
 def emit_unordered_scatter(code: GpuKernel, kernel: Scatter) -> None:

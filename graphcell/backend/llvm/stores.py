@@ -1,4 +1,4 @@
-"""Code for a kernel's stores that is the same on every target: those of a map, and running totals."""
+"""Code for a kernel's stores that is the same on every target: maps, scatters and running totals."""
 
 from __future__ import annotations
 
@@ -19,6 +19,14 @@ def run_stores(point: Point, stores: Sequence[Store], private: Set[Buffer]) -> N
     for store in stores:
         if store.buffer not in private:
             point.store(store.buffer, store.index, point.evaluate(store.value))
+
+
+def run_update(point: Point, store: Store) -> None:
+    """One update of a scatter."""
+    value = point.evaluate(store.value)
+    if store.reducer is not None:
+        value = combine(store.reducer, point.load(store.buffer, store.index), value)
+    point.store(store.buffer, store.index, value)
 
 
 class Total:
