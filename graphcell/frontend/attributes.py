@@ -15,7 +15,7 @@ import numpy as np
 from graphcell.frontend import calls, containers, control, purity, static
 from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.guards import Source
-from graphcell.frontend.identity import is_joined
+from graphcell.frontend.identity import is_joined, may_be_same
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     ABSENT,
@@ -52,7 +52,6 @@ _STANDS_FOR: dict[type, type] = {
 _C_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _TUPLE_FIELD = type(vars(collections.namedtuple("_", "field"))["field"])
 _ARRAY_FACTS = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes"})
-_IMMUTABLE_TYPE = 1 << 8
 # Built-in classes that look attributes up as `object` does. A proxy or a thread-local does not.
 _ORDINARY = (
     object,
@@ -81,7 +80,7 @@ def type_of(value: Any) -> type:
 
 
 def _is_sealed(cls: type) -> bool:
-    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or purity.is_operator(cls)
+    return bool(cls.__flags__ & purity.IMMUTABLE_TYPE) or purity.is_operator(cls)
 
 
 def _is_added(member: Any) -> bool:
@@ -104,7 +103,7 @@ def in_class(trace: Trace, cls: type, name: str, after: type | None = None) -> A
 
 
 def _peek(cls: type, name: str) -> Any:
-    """The same without guards, for protocols that nobody adds to a class after its instances are in use."""
+    """The same without guards. `World.require_members` notices if the class gains a member."""
     for owner in cls.__mro__:
         if name in owner.__dict__:
             return owner.__dict__[name]
@@ -113,7 +112,7 @@ def _peek(cls: type, name: str) -> Any:
 
 def special(trace: Trace, value: Any, name: str) -> Any:
     """A special method, bound to `value`, or ABSENT."""
-    cls = type_of(value)
+    trace.world.require_members(cls := type_of(value))
     if _peek(cls, name) in (ABSENT, None):
         return ABSENT
     return _bind(trace, in_class(trace, cls, name), value, cls, name)
@@ -254,6 +253,7 @@ def find(trace: Trace, value: Any, name: str) -> Any:
 
 
 def _of_object(trace: Trace, value: Any, name: str) -> Any:
+    trace.world.require_members(type_of(value))
     look_up = _peek(type_of(value), "__getattribute__")
     if isinstance(look_up, types.FunctionType):
         raise Unsupported(f"{type_of(value).__name__} defines `__getattribute__`")
@@ -279,6 +279,8 @@ def _of_instance(trace: Trace, value: Any, name: str) -> Any:
     if name == "__dict__":
         if isinstance(value, Box) or (own := instance_dict(trace, value)) is None:
             raise Unsupported(f"the `__dict__` of a {cls.__name__}")
+        if id(value) in trace.instances and any(isinstance(_peek(cls, key), _C_FIELDS) for key in own):
+            raise Unsupported(f"the `__dict__` of a new {cls.__name__}, which has slots too")
         return own
     in_type = _peek(cls, name)
     shadowable = in_type is ABSENT or not (isinstance(value, (Box, tuple)) and callable(in_type))
@@ -289,12 +291,20 @@ def _of_instance(trace: Trace, value: Any, name: str) -> Any:
     ):
         if isinstance(value, Box) and name in ("_value", "_base"):
             raise Unsupported(f"the private attribute {name!r} of a tensor")
-        if isinstance(value, Parameter) and is_joined(value):
-            raise Unsupported(f"attribute {name!r} of a Parameter that a tensor's value chooses")
+        if isinstance(value, Box) and is_joined(value) and _may_have(trace, value, name):
+            raise Unsupported(f"attribute {name!r} of a {cls.__name__} that a tensor's value chooses")
         if (found := containers.lookup(trace, own, name)) is not ABSENT:
             return found
     found = in_class(trace, cls, name)
     return ABSENT if found is ABSENT else _bind(trace, found, value, cls, name)
+
+
+def _may_have(trace: Trace, chosen: Box, name: str) -> bool:
+    """Whether one of the tensors that a branch or a loop chooses from may have this attribute of its own."""
+    twins = [each.twin for each in trace.world.twins.values() if may_be_same(trace, chosen, each.twin)]
+    return isinstance(chosen, Parameter) or any(
+        containers.lookup(trace, instance_dict(trace, twin), name) is not ABSENT for twin in twins
+    )
 
 
 def _of_data(trace: Trace, value: Any, name: str) -> Any:

@@ -31,11 +31,12 @@ from graphcell.frontend.guards import is_constant
 from graphcell.frontend.scopes import Scope
 from graphcell.frontend.source import scope_of, warn_of_missing
 from graphcell.frontend.trace import Frame, Trace
-from graphcell.frontend.values import ABSENT, Closure, Method, Number, OneOf, Outside, Partial
+from graphcell.frontend.values import ABSENT, Closure, Host, Method, Number, OneOf, Outside, Partial
 from graphcell.ir.autodiff import Tape
 from graphcell.ir.origin import is_own_file
 from graphcell.ir.primitive import at, state
 from graphcell.tensor.box import Box
+from graphcell.tensor.operators import Depend
 from graphcell.tensor.operators import Partial as PartialOperator
 from graphcell.tensor.primitive import Primitive
 
@@ -51,7 +52,8 @@ def call_own(trace: Trace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def call(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any:
     if isinstance(callee, OneOf):
-        return control.split(trace, callee, lambda option: call(trace, option, args, kwargs))
+        with trace.keeping(*args, *kwargs.values()):
+            return control.split(trace, callee, lambda option: call(trace, option, args, kwargs))
     if isinstance(callee, Method):
         return call(trace, callee.parts[0], [callee.parts[1], *args], kwargs)
     if isinstance(callee, Partial):
@@ -83,6 +85,8 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
         return control.split_each(trace, args, lambda *args: call(trace, callee, args, kwargs))
     if attributes.type_of(callee) is PartialOperator:
         return call(trace, functools.partial, args, kwargs)
+    if attributes.type_of(callee) is Depend and len(args) == 2 and isinstance(args[0], Host):
+        return args[0]  # which would come back as a tensor
     if issubclass(attributes.type_of(callee), Primitive):
         # A user's own `__call__` is a kernel for Python, or only raises.
         own = purity.is_operator(attributes.type_of(callee).__call__)
@@ -240,7 +244,8 @@ def _call_higher_order(trace: Trace, function: Any, args: Args) -> Any:
         while isinstance(builder, Tape):
             builder = builder.below
         if builder is trace.builder:
-            return call(trace, args[0], inner, {})
+            with trace.keeping(*inner):
+                return call(trace, args[0], inner, {})
         with trace.region(builder):  # type: ignore[arg-type]
             return control.sealed(trace, lambda: call(trace, args[0], inner, {}), "a `bprop`")
 

@@ -173,13 +173,23 @@ def lookup(trace: Trace, mapping: Any, key: Any) -> Any:
 def store(trace: Trace, mapping: Any, key: Any, value: Any) -> None:
     if isinstance(mapping, Outside) and mapping.opened is None:
         key = key if _is_changing_key(key) and not trace.depth else key_of(trace, key)
-        if isinstance(key, Host) or _is_plain_key(key):
+        if isinstance(key, Host) or (_is_plain_key(key) and not _may_reorder(trace, mapping, key)):
             written = overlay(trace, mapping, lambda key: _read_item(trace, mapping, key))
             if (key in written or trace.depth) and any(isinstance(other, Host) for other in written):
                 raise Unsupported(f"{mapping.source.path} is stored to twice under keys that may be equal")
             written[key] = value
             return
     static.attempt(opened(trace, mapping).__setitem__, key_of(trace, key), value)
+
+
+def _may_reorder(trace: Trace, mapping: Outside, key: Any) -> bool:
+    """Whether the key is new to a dict, in which a tensor may then decide the order of the keys."""
+    if not trace.depth or mapping.source.path.endswith(".") or key in (mapping.written or ()):
+        return False
+    guards, has_it = trace.world.prologue, dict.__contains__(mapping.real, key)
+    test = f"dict.__contains__({mapping.source.code}, {guards.constant(key)}) is {has_it}"
+    guards.require(test, f"{mapping.source.path}[{key!r}] is {'set' if has_it else 'not set'}")
+    return not has_it
 
 
 def overlay(trace: Trace, outside: Outside, read: Any) -> Overlay:

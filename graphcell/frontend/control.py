@@ -25,7 +25,7 @@ from graphcell.tensor.box import Box
 
 Condition = bool | Value
 _MOST_ROUNDS = 8
-_WHOLE = object()  # the key of a slot that is all of a list or a set
+_WHOLE = object()  # the key of a slot that is all of a list
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class _Slot:
             if isinstance(value, Value):  # a tensor's contents
                 value.boxed = True
         elif value is not DEAD:
-            refill(self.holder, type(self.holder)(value))
+            refill(self.holder, value)
 
 
 def _changed_slots(before: Heap, paths: Sequence[Path], new_holders_too: bool) -> list[_Slot]:
@@ -73,7 +73,7 @@ def _slots_in(holder: Any, versions: list[Any], old: Any) -> list[_Slot]:
             "the length of a list, or the keys of a dict or set, depend on the values of tensors"
         )
     if not isinstance(holder, dict):
-        return [_Slot(holder, _WHOLE)]
+        return [_Slot(holder, _WHOLE)] if isinstance(holder, list) else []
     keys = dict.fromkeys(key for version in versions for key in version)
     unset = object()
     return [_Slot(holder, k) for k in keys if any(v.get(k, unset) is not old.get(k, unset) for v in versions)]
@@ -82,7 +82,8 @@ def _slots_in(holder: Any, versions: list[Any], old: Any) -> list[_Slot]:
 def _structure(contents: Any) -> Any:
     if isinstance(contents, list):
         return len(contents)
-    return frozenset(contents) if isinstance(contents, set) else tuple(contents)
+    keys = tuple((type(key), key) for key in contents)
+    return frozenset(keys) if isinstance(contents, set) else keys
 
 
 def _store_all(slots: Sequence[_Slot], values: Sequence[Any]) -> None:
@@ -139,10 +140,10 @@ def branch(trace: Trace, condition: Condition, then: Callable[[], Any], otherwis
 
 
 def _adopt_keys(paths: Sequence[Path]) -> None:
-    """Give each plain dict the keys that the paths agree on. Its changed values are stored next."""
+    """Give each set and plain dict the keys that the paths agree on. Changed values are stored next."""
     for path in paths:
         for holder, contents in path.heap.holders.values():
-            if isinstance(holder, dict) and not isinstance(holder, Overlay):
+            if not isinstance(holder, (list, Overlay)):
                 refill(holder, contents)
 
 
@@ -153,7 +154,8 @@ def split(trace: Trace, value: Any, use: Callable[[Any], Any]) -> Any:
     first = next(iter(value.options.values()))
     rest = value.where(lambda option: option is not first)
     chosen = is_option(value, lambda option: option is first)
-    return branch(trace, chosen, lambda: split(trace, first, use), lambda: split(trace, rest, use))
+    with trace.keeping(value):
+        return branch(trace, chosen, lambda: split(trace, first, use), lambda: split(trace, rest, use))
 
 
 def split_each(trace: Trace, values: Sequence[Any], use: Callable[..., Any]) -> Any:
@@ -161,9 +163,12 @@ def split_each(trace: Trace, values: Sequence[Any], use: Callable[..., Any]) -> 
     choice = next((value for value in values if isinstance(value, OneOf)), None)
     if choice is None:
         return use(*values)
-    return split(
-        trace, choice, lambda option: split_each(trace, [option if v is choice else v for v in values], use)
-    )
+
+    def use_with(option: Any) -> Any:
+        return split_each(trace, [option if value is choice else value for value in values], use)
+
+    with trace.keeping(*values):
+        return split(trace, choice, use_with)
 
 
 def is_option(value: OneOf, accept: Callable[[Any], bool]) -> Value:

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphcell.frontend import identity, purity, static
 from graphcell.frontend.errors import Unsupported
-from graphcell.frontend.heap import same_contents
+from graphcell.frontend.heap import same_contents, same_keys
 from graphcell.frontend.leaving import Leaving
 from graphcell.frontend.outside import Input, as_input
 from graphcell.frontend.trace import Trace, blank
@@ -255,7 +255,12 @@ class Epilogue:
             return []
         if outside.written or outside.appended or type(outside.real) not in _PLAIN_CONTAINERS:
             raise Unsupported(f"{outside.source.path} is changed in a way that compiled code cannot repeat")
-        return [f"{outside.source.code}.clear()", self._filling(outside.source.code, outside.opened)]
+        target, contents = outside.source.code, outside.opened
+        if isinstance(contents, dict) and same_keys(
+            contents, original
+        ):  # the caller may be iterating over it
+            return [self._filling(target, {k: v for k, v in contents.items() if v is not original[k]})]
+        return [f"{target}.clear()", self._filling(target, contents)]
 
     def _store(self, outside: Outside, owner: type | None, key: str, value: str) -> str:
         """`owner` is the class whose namespace `outside` is."""

@@ -229,9 +229,10 @@ def _comprehension(
 
     def items(depth: int, source: Iter) -> Iterator[Any]:
         clause = clauses[depth]
+        frame.locals[f"$source{depth}"] = source
         while True:
             # The frame is entered for one step at a time, because other code runs between the steps.
-            with trace.inside(frame), trace.keeping(source):
+            with trace.inside(frame):
                 if (item := iteration.advance(trace, source)) is ABSENT:
                     return
                 statements.assign(trace, frame, clause.target, item)
@@ -247,7 +248,9 @@ def _comprehension(
 
     if any(clause.is_async for clause in clauses):
         raise Unsupported("an asynchronous comprehension")
-    return iteration.new_iterator(trace, items(0, first), first, outer, runs_code=True)
+    return iteration.new_iterator(
+        trace, items(0, first), first, outer, variables=frame.locals, runs_code=True
+    )
 
 
 def _static_filter(trace: Trace, frame: Frame, test: ast.expr) -> bool:

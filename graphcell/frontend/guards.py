@@ -38,6 +38,9 @@ def same(a: Any, b: Any) -> bool:
         return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()
     if isinstance(a, (list, tuple)):
         return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, (set, frozenset)):
+        members = {member: member for member in b}
+        return a == b and all(same(member, members[member]) for member in a)
     return repr(a) == repr(b) if isinstance(a, (float, complex, range)) else bool(a == b)
 
 

@@ -14,6 +14,7 @@ from graphcell.frontend.trace import Frame, Trace
 from graphcell.frontend.values import Closure, Exit, Iter, Marker, Number, OneOf, Outside, parts_of
 from graphcell.ir.values import Var
 from graphcell.tensor.box import Box
+from graphcell.tensor.primitive import Primitive
 
 HOLDERS = (list, dict, set)
 # The commonest values that hold no state. Skipping them early makes a walk several times as fast.
@@ -25,7 +26,13 @@ def same_contents(a: Any, b: Any) -> bool:
         return False
     if isinstance(a, dict):
         return all(ka is kb and va is vb for (ka, va), (kb, vb) in zip(a.items(), b.items()))
-    return a == b if isinstance(a, set) else all(x is y for x, y in zip(a, b))
+    if isinstance(a, set):
+        return set(map(id, a)) == set(map(id, b))
+    return all(x is y for x, y in zip(a, b))
+
+
+def same_keys(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
+    return list(map(id, a)) == list(map(id, b))
 
 
 def refill(holder: Any, contents: Any) -> None:
@@ -33,7 +40,7 @@ def refill(holder: Any, contents: Any) -> None:
     if isinstance(holder, list):
         holder[:] = contents
     elif not same_contents(holder, contents):
-        if isinstance(holder, set) or list(map(id, holder)) != list(map(id, contents)):
+        if isinstance(holder, set) or not same_keys(holder, contents):
             holder.clear()
         holder.update(contents)
 
@@ -61,6 +68,8 @@ class Heap:
                 pending += value.options.values()
             elif (parts := parts_of(value)) is not None:
                 pending += parts
+            elif isinstance(value, Primitive):  # a random one has a tensor for its state
+                pending += vars(value).values()
             elif isinstance(value, (*HOLDERS, Box, Frame, Closure, Iter)) or id(value) in instances:
                 self.references[id(value)] += 1
                 if id(value) not in self.objects:
@@ -77,7 +86,7 @@ class Heap:
         if isinstance(value, Closure):
             return [value.frame, value.defaults]
         if isinstance(value, Iter):
-            return value.keeps
+            return [*value.keeps, *value.variables.values(), value.latest]
         return [self.trace.attributes_of(value)]
 
     def catch_up(self) -> None:

@@ -94,7 +94,9 @@ def advance(trace: Trace, iterator: Iter) -> Any:
         raise Unsupported("how far an iterator has been advanced is known only at run time")
     iterator.indexed = None
     trace.step()
-    return static.attempt(next, iterator.items, ABSENT)
+    with trace.keeping(iterator):
+        iterator.latest = static.attempt(next, iterator.items, ABSENT)
+    return iterator.latest
 
 
 def drain(trace: Trace, iterator: Iter) -> Iterator[Any]:

@@ -36,6 +36,7 @@ from graphcell.ir.primitives.views import broadcast_to
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import Value
 from graphcell.tensor.box import Box
+from graphcell.tensor.tensor import Tensor
 
 _MOST_OPTIONS = 8
 
@@ -151,6 +152,10 @@ class Join:
             raise Unsupported(
                 f"a {type(first).__name__} that is made under a tensor's control is used after it"
             )
+        if key[1] is Tensor and any(
+            name[0] != "_" for p, box in members for name in self._attributes(p, box)
+        ):
+            raise Unsupported("a tensor's value chooses a tensor that has attributes of its own")
         roots = frozenset().union(*[identity.roots_of(self.trace, box) for _, box in members])
         if self.before is not None:  # what the body makes has a new identity each time
             roots = frozenset({root for root in roots if root < self.token} | {self.token})

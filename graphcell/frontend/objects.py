@@ -51,7 +51,8 @@ def instantiate(trace: Trace, cls: type, args: Sequence[Any], kwargs: dict[str, 
         raise Unsupported(f"making a {cls.__name__}, which is not a plain Python class")
     has_init = attributes.in_class(trace, cls, "__init__") is not object.__init__
     if has_init and issubclass(attributes.type_of(made), cls):
-        calls.call(trace, attributes.special(trace, made, "__init__"), args, kwargs)
+        with trace.keeping(made):
+            calls.call(trace, attributes.special(trace, made, "__init__"), args, kwargs)
     elif cls.__new__ is object.__new__ and (args or kwargs):
         raise Raised(TypeError(f"{cls.__name__}() takes no arguments"))
     return made

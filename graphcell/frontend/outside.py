@@ -102,6 +102,7 @@ class World:
         self._builder, self._history = builder, history
         self._known: dict[int, tuple[Any, Source]] = {}  # by the real object's id
         self._fed: dict[Host, Value] = {}
+        self._counted: set[type] = set()
         self._by_source: dict[str, Any] = {}
 
     def read(self, real: Any, code: str, path: str) -> Any:
@@ -172,6 +173,17 @@ class World:
         if cls not in self.classes:
             self.classes[cls] = self.fixed(vars(cls), f"{cls.__name__}.")
         return self.classes[cls]
+
+    def require_members(self, cls: type) -> None:
+        """No class of the user's that `cls` is built on may gain a member, such as a special method."""
+        if cls not in self._counted:
+            self._counted.add(cls)
+            for owner in filter(purity.is_users_class, cls.__mro__):
+                members = self.namespace(owner)
+                self.prologue.require(
+                    f"len({members.source.code}) == {len(members.real)}",
+                    f"{owner.__name__} has no new member",
+                )
 
     def attribute(self, real: Any, source: Source, name: str) -> Any:
         return self.read(getattr(real, name), f"{source.code}.{name}", f"{source.path}.{name}")

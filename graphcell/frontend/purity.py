@@ -42,6 +42,7 @@ _WRITING_KEYWORDS = frozenset({"out", "overwrite_input"})
 
 _INDEX_TRICKS = frozenset(map(type, (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)))
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)})
+IMMUTABLE_TYPE = 1 << 8  # among a class's `__flags__`
 _STANDARD_LIBRARY = os.path.dirname(enum.__file__)
 _IMMUTABLE = (np.generic, np.dtype, np.finfo, np.iinfo, DType, Place, frozenset, types.UnionType)
 C_CALLABLES = (
@@ -98,6 +99,11 @@ def _home(function: Any) -> str:
 def is_operator(function: Any) -> bool:
     """graphcell's own function or class over tensors, which is called on traced ones."""
     return _home(function).startswith(("graphcell.tensor.", "graphcell.ir."))
+
+
+def is_users_class(cls: type) -> bool:
+    """Neither built in nor graphcell's own."""
+    return not cls.__flags__ & IMMUTABLE_TYPE and _package(cls) not in ("graphcell", "abc", "typing")
 
 
 def overridden_operator(cls: type) -> str | None:

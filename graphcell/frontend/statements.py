@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from graphcell.frontend import (
     attributes,
@@ -95,7 +95,7 @@ def _execute(trace: Trace, frame: Frame, node: ast.stmt) -> None:
         case ast.Assert():
             _assert(trace, frame, node)
         case ast.Raise():
-            raise Raised(_exception(trace, frame, node.exc), deliberate=True)
+            _raise(trace, frame, node)
         case ast.FunctionDef():
             decorators = [expressions.evaluate(trace, frame, decorator) for decorator in node.decorator_list]
             function: Any = expressions.make_function(trace, frame, node)
@@ -191,6 +191,17 @@ def _assert(trace: Trace, frame: Frame, node: ast.Assert) -> None:
         if holds is False:
             raise Raised(error, deliberate=True)
         require(holds, error)
+
+
+def _raise(trace: Trace, frame: Frame, node: ast.Raise) -> NoReturn:
+    error = _exception(trace, frame, node.exc)
+    if isinstance(error, AttributeError):  # `hasattr` may swallow it, and then Python does not run this again
+        if any(purity.can_parse(getattr(type(error), name)) for name in ("__new__", "__init__")):
+            raise Unsupported(f"making a {type(error).__name__}, which has a constructor of its own")
+        if isinstance(node.exc, ast.Call):
+            for part in (*node.exc.args, *[keyword.value for keyword in node.exc.keywords]):
+                expressions.evaluate(trace, frame, part)
+    raise Raised(error, deliberate=True)
 
 
 def _exception(trace: Trace, frame: Frame, node: ast.expr | None) -> BaseException:

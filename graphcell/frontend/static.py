@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,7 +25,10 @@ _CONVERSIONS = ("__array__", "__bool__", "__float__", "__getitem__", "__index__"
 
 def name_of(function: Any) -> str:
     function = function.real if isinstance(function, Outside) else function
-    return getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    name = getattr(function, "__name__", type(function).__name__)
+    if isinstance(function, types.FunctionType) and getattr(Tensor, name, None) is function:
+        return f"Tensor.{name}"  # whichever of its private bases defines it
+    return getattr(function, "__qualname__", None) or name
 
 
 def attempt(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

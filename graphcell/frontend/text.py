@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import io
 import operator
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.frontend import attributes, control, iteration, static
+from graphcell.frontend import attributes, containers, control, iteration, purity, static
 from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.numbers import require
 from graphcell.frontend.trace import Trace
@@ -34,6 +35,7 @@ from graphcell.ir.values import Array, NDArray, Value
 from graphcell.tensor.box import Box
 
 Arrays = Sequence[NDArray]
+_FORMATTERS = ("__str__", "__repr__", "__format__")
 _LARGEST_TRIAL = 2**20
 _SMALLEST_PARCEL = 256  # bytes
 
@@ -116,13 +118,17 @@ def _later(trace: Trace, function: Any, args: Any, kwargs: dict[str, Any]) -> tu
     return compute, needs
 
 
-def _refuse_iterators(value: Any) -> None:
-    """Pure functions get these as lists, which look different."""
+def _require_plain(trace: Trace, value: Any) -> None:
+    """Pure functions get iterators as lists, which look different. What a method reads is not guarded."""
     if isinstance(value, (Iter, View)):
         raise Unsupported("an iterator or a view of a dict is formatted")
-    if isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            _refuse_iterators(item)
+    if isinstance(value, (type, enum.Enum, tuple)):
+        if any(purity.can_parse(getattr(type(value), name)) for name in _FORMATTERS):
+            raise Unsupported(f"a {type(value).__name__} is formatted by a method of its own")
+    if containers.is_container(value):
+        items = containers.opened(trace, value)
+        for item in [*items, *items.values()] if isinstance(items, dict) else items:
+            _require_plain(trace, item)
 
 
 def deferred(trace: Trace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -131,7 +137,7 @@ def deferred(trace: Trace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return control.split_each(trace, args, lambda *args: deferred(trace, function, *args, **kwargs))
     if function is str.join:
         args = (args[0], *[iteration.to_list(trace, arg) for arg in args[1:]])
-    _refuse_iterators((args, kwargs))
+    _require_plain(trace, (args, kwargs))
     if not any(isinstance(leaf, (Box, Number, Text)) for leaf in static.leaves(trace, (args, kwargs))):
         return static.fold(trace, function, args, kwargs)
     compute, needs = _later(trace, function, args, kwargs)
@@ -162,7 +168,7 @@ def print_(trace: Trace, /, *args: Any, **kwargs: Any) -> None:
         return control.split_each(trace, args, lambda *args: print_(trace, *args, **kwargs))
     if kwargs.get("file") is not None:
         raise Unsupported("`print` to a file")
-    _refuse_iterators(args)
+    _require_plain(trace, args)
     kwargs = static.known(trace, kwargs)
     static.attempt(print, **kwargs | {"file": io.StringIO()})
     emit, needs = _later(trace, print, args, kwargs)

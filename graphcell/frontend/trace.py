@@ -117,6 +117,7 @@ class Trace:
 
     @contextmanager
     def keeping(self, *values: Any) -> Iterator[None]:
+        """For values that the evaluator holds while it parses code. A branch joins only what it can reach."""
         self.pending.append(values)
         try:
             yield

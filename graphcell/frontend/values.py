@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphcell.frontend.errors import NeedsValue, Unsupported
@@ -238,6 +238,8 @@ class Iter(Symbolic):
     region: object
     made_at: int
     runs_code: bool = False  # advancing it evaluates the user's expressions
+    variables: dict[str, Any] = field(default_factory=dict)  # of a comprehension
+    latest: Any = None  # the item that it gave last, which a `zip` may still hold
     # (length, item at an index) while it is unstarted, if a run-time index can select the item.
     indexed: tuple[Any, Callable[[Any], Any]] | None = None
 

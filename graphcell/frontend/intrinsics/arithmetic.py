@@ -7,7 +7,17 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from graphcell.frontend import calls, containers, numbers, operators, prelude, protocol, static, text
+from graphcell.frontend import (
+    calls,
+    containers,
+    numbers,
+    operators,
+    prelude,
+    protocol,
+    sequences,
+    static,
+    text,
+)
 from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.intrinsics.registry import family, intrinsic
 from graphcell.frontend.looking import only_looks
@@ -89,6 +99,13 @@ def _converted(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any
         return static.fold(trace, function, args, kwargs)
     value = _only_element(args[0], function is float) if isinstance(args[0], Box) else args[0]
     return operators.unary(trace, function, value)
+
+
+@intrinsic(operator.index)
+def _index(trace: Trace, value: Any) -> Any:
+    if isinstance(value, Box):
+        return sequences.as_index(value)
+    return operators.unary(trace, operator.index, value)
 
 
 @intrinsic(Tensor.item)

@@ -76,7 +76,8 @@ def _defaultdict(trace: Trace, factory: Any = None, items: Any = (), /) -> Any:
 @intrinsic(sorted)
 def _sorted(trace: Trace, iterable: Any, *, key: Any = None, reverse: Any = False) -> list[Any]:
     items = iteration.to_list(trace, iterable)
-    keys = items if key is None else [calls.call(trace, key, [item], {}) for item in items]
+    with trace.keeping(items, key):
+        keys = items if key is None else [calls.call(trace, key, [item], {}) for item in items]
     keys, reverse = static.known(trace, (keys, reverse))
     order = static.attempt(sorted, range(len(items)), key=keys.__getitem__, reverse=reverse)
     return [items[position] for position in order]
@@ -176,7 +177,10 @@ def _reversed(trace: Trace, sequence: Any) -> Iter:
     if isinstance(sequence, range):
         return iteration.iterate(trace, sequence[::-1])
     if isinstance(sequence, View) or issubclass(cls, dict):
-        return iteration.iterate(trace, iteration.to_list(trace, sequence)[::-1])
+        mapping, form = (
+            (sequence.parts[0], sequence.form) if isinstance(sequence, View) else (sequence, "keys")
+        )
+        return iteration.new_iterator(trace, reversed(containers.run_method(trace, mapping, form)), mapping)
     count = operators.length(trace, sequence)
     last = operators.binary(trace, operator.sub, count, 1)
 

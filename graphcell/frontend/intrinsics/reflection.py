@@ -8,13 +8,14 @@ import functools
 import operator
 import types
 import typing
+from collections.abc import Iterator
 from typing import Any
 
 from graphcell.frontend import attributes, objects, prelude, static, variables
 from graphcell.frontend.errors import Unsupported
 from graphcell.frontend.intrinsics.registry import intrinsic, written_in_python
 from graphcell.frontend.trace import Trace
-from graphcell.frontend.values import ABSENT, Address, Method, Outside, Partial, Super, Symbolic
+from graphcell.frontend.values import ABSENT, Address, Iter, Method, Outside, Partial, Super, Symbolic
 
 _ORDERINGS = [getattr(object, f"__{name}__") for name in ("lt", "le", "gt", "ge")]
 _ALIASES = (type(typing.Sequence), type(typing.Tuple), type(typing.Callable))  # noqa: UP006
@@ -28,7 +29,6 @@ written_in_python(
         operator.attrgetter: prelude.attrgetter,
     }
 )
-intrinsic(type)(lambda trace, value: attributes.type_of(value))
 intrinsic(id)(lambda trace, value: Address(None, (value,)))
 intrinsic(callable)(lambda trace, value: "__call__" in dir(attributes.type_of(value)))
 intrinsic(vars)(lambda trace, value: attributes.get(trace, value, "__dict__"))
@@ -39,6 +39,13 @@ intrinsic(object.__new__)(lambda trace, cls: objects.new_instance(trace, cls))
 intrinsic(object.__init__)(lambda trace, instance: None)
 intrinsic(object.__eq__)(lambda trace, a, b: a is b or NotImplemented)
 intrinsic(*_ORDERINGS)(lambda trace, a, b: NotImplemented)
+
+
+@intrinsic(type)
+def _type(trace: Trace, value: Any) -> type:
+    if isinstance(value, Iter):
+        raise Unsupported("the class of an iterator that compiled code makes")
+    return attributes.type_of(value)
 
 
 @intrinsic(dataclasses.is_dataclass)
@@ -98,6 +105,8 @@ def _isinstance(trace: Trace, value: Any, classes: Any) -> bool:
         raise Unsupported(f"`isinstance` with {classes.__name__}, which looks at more than the class")
     if isinstance(value, Outside) and value.real.__class__ is not type(value.real):
         raise Unsupported(f"a {type(value.real).__name__} passes for another class")
+    if isinstance(value, Iter) and classes is not Iterator and hasattr(classes, "__next__"):
+        raise Unsupported("`isinstance` asks which kind of iterator compiled code has made")
     if isinstance(value, Symbolic):
         return static.attempt(issubclass, attributes.type_of(value), classes)
     return static.attempt(isinstance, value, classes)

@@ -1,0 +1,85 @@
+"""Changes that are easy to miss: to a class that is in use, and by code that seems to have no effect."""
+
+import enum
+
+import numpy as np
+
+from graphcell import ops
+from tests.frontend.oracle import agrees, f32, scenario
+
+
+@scenario
+def test_a_member_that_a_class_gains_after_compiling_is_used(jit):
+    class Base:
+        pass
+
+    class Holder(Base):
+        pass
+
+    holder, stored = Holder(), []
+
+    @jit(strict=True)
+    def use():
+        holder.value = 1
+        return holder.value, bool(holder)
+
+    results = [use()]
+    Base.__len__ = lambda self: 0
+    results.append(use())
+    Holder.value = property(lambda self: 7, lambda self, value: stored.append(value))
+    return results, use(), stored
+
+
+@scenario
+def test_an_enum_is_formatted_with_the_state_of_the_moment(jit):
+    calls = [0]
+
+    class Phase(enum.Enum):
+        TRAIN = 1
+
+        def __str__(self):
+            return f"train {calls[0]}"
+
+    @jit
+    def describe():
+        calls[0] += 1
+        print(Phase.TRAIN)
+        return f"{Phase.TRAIN}"
+
+    return describe(), describe()
+
+
+@scenario
+def test_the_message_of_an_error_that_hasattr_swallows_is_computed(jit):
+    asked = []
+
+    class Empty:
+        def __getattr__(self, name):
+            raise AttributeError(asked.append(name) or f"{type(self).__name__!r} has no {name}")
+
+    has = jit(lambda: hasattr(Empty(), "size"), strict=True)
+    return has(), has(), asked
+
+
+def test_equal_frozen_sets_with_other_types_are_told_apart():
+    agrees(lambda members: list(members), frozenset({1}), frozenset({1.0}))
+
+
+def test_reversed_values_are_read_one_by_one():
+    def function(table):
+        return [table.update(a=5) or value for value in reversed(table.values())], list(reversed(table))
+
+    agrees(function, {"a": 1, "b": 2})
+
+
+def test_reflection_sees_pythons_own_objects():
+    class Slotted:
+        __slots__ = ("__dict__", "kept")
+
+        def __init__(self):
+            self.kept, self.listed = 1, 2
+
+    agrees(lambda: isinstance(zip(), zip), (), strict=False)
+    agrees(lambda: type(iter([])).__name__, (), strict=False)
+    agrees(lambda: dict(vars(Slotted())), (), strict=False)
+    agrees(lambda array, x: ops.depend(array, x), (np.ones(2), f32(1)))
