@@ -36,7 +36,8 @@ class _Entry:
         if flags.keys() == {None}:
             return self.pullback(cotangents)
         communicates = self._communicates()
-        if self.primitive.takes_flags and (len(flags) > 1 or communicates):
+        pushes = any(value.dtype.kind == "stack" for value in self.step.inputs)
+        if self.primitive.takes_flags and (len(flags) > 1 or communicates or pushes):
             return self.pullback(cotangents)
         if self.primitive.multiple or communicates:  # a bprop or another rank may look at the numbers
             found = self.pullback([None if g is None else settled(g) for g in cotangents])
@@ -170,7 +171,7 @@ class Tape(Interpreter):
                     continue
                 plain = g.value if isinstance(g, Flagged) else g
                 assert plain.type is value.type, f"cotangent {plain.type} for {value.type}"
-                g = plain if value.dtype.kind == "stack" else g  # only zeros are pushed without their flag
+                g = plain if value.dtype.kind == "stack" else g  # its items have their own flags
                 totals[value] = add_cotangents(totals[value], g) if value in totals else g
 
         accumulate(outputs, seeds)

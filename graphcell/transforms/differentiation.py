@@ -22,6 +22,7 @@ from graphcell.ir.primitives.sources import full_like
 from graphcell.ir.primitives.views import broadcast_to, reshaped
 from graphcell.ir.values import NotConcreteError, Value, Var
 from graphcell.tensor.applications import recomputing
+from graphcell.tensor.box import tracing
 from graphcell.tensor.tensor import Tensor
 
 Tensors = Sequence[Tensor]
@@ -30,6 +31,11 @@ Forward = Callable[[list[Tensor]], tuple[Tensors, Tensors | None, Any]]
 
 def _where() -> Origin:
     return state.origin if state.origin.file else calling_line()
+
+
+def _warn(message: str) -> None:
+    origin = _where()
+    warn_at(message, origin.file, origin.line)
 
 
 def _fitted(given: Tensor, like: Value, what: str) -> Value:
@@ -54,6 +60,14 @@ def _standing_in(tensors: Tensors, values: Sequence[Value]) -> Iterator[list[Ten
                 tensor._write(_with_changes(tensor._value, start, stand_in._value))
 
 
+def _watched(tape: Tape, weight: Tensor) -> Value:
+    """In a trace, other tensors may turn out to be this one. From here on they then hold its value."""
+    tape.watch(weight._value)
+    if tracing.after_write is not None:
+        tracing.after_write(weight)
+    return weight._value
+
+
 class _ForwardPass:
     """`forward` gets stand-ins for `inputs`, and gives outputs, their seeds (None for ones) and a payload."""
 
@@ -61,10 +75,8 @@ class _ForwardPass:
         for weight in weights:
             if isinstance(weight._value, Var) and weight._value.fill is not None:
                 weight._write(copy(weight._value))  # regions would repeat a constant, out of the tape's sight
-        watched = [weight._value for weight in weights]
-        for value in watched:
-            tape.watch(value)
         with tape.active():
+            watched = [_watched(tape, weight) for weight in weights]
             # Stand-ins keep apart the uses of one tensor as two arguments, or as an argument and a global.
             starts = [copy(tensor._value) for tensor in inputs]
         for value in starts:
@@ -79,8 +91,12 @@ class _ForwardPass:
         self.outputs = [output._value for output in outputs]
         _warn_of_escapes(tape, self.outputs)
         if not outputs and self.payload is None:
-            origin = _where()
-            warn_at("The function returns None, so all its gradients are zero.", origin.file, origin.line)
+            _warn("The function returns None, so all its gradients are zero.")
+        elif weights and not inputs and not tape.escapes and tape.tracked.isdisjoint(self.outputs):
+            _warn(
+                "The function's result depends on none of the weights, so all their gradients are zero. "
+                "The network has to be called inside the function."
+            )
 
     def pull_back(self, *seeds: Value) -> list[Value]:
         """The gradients of the inputs, and then those of the weights."""

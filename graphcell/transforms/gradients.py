@@ -128,6 +128,8 @@ def _positions(grad_position: Any) -> tuple[int, ...]:
         return ()
     positions = tuple(grad_position) if isinstance(grad_position, (tuple, list)) else (grad_position,)
     for position in positions:
+        if isinstance(position, Tensor):
+            raise TypeError("grad_position was given tensors. Weights come third: grad(fn, None, weights).")
         if type(position) is not int:
             raise TypeError(f"grad_position must be an int, a tuple of ints or None, got {grad_position!r}.")
         if position < 0 or positions.count(position) > 1:

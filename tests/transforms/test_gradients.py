@@ -136,6 +136,14 @@ def test_a_function_that_forgets_to_return_gives_a_warning():
         assert gc.grad(lambda x: None)(Y) == 0
 
 
+def test_a_forward_pass_outside_the_function_gives_a_warning():
+    weight = Parameter(f32(2))
+    with pytest.warns(UserWarning, match="none of the weights"):
+        assert gc.grad(lambda output: output * output, None, weight)(weight * 3) == 0
+    with pytest.raises(TypeError, match="Weights come third"):
+        gc.grad(lambda: weight, [weight])
+
+
 def test_stop_gradient_holds_at_every_order():
     first = gc.grad(lambda x: x * x * ops.stop_gradient(x))
     assert (first(f32(3)), gc.grad(first)(f32(3))) == (18, 6)

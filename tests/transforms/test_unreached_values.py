@@ -67,6 +67,20 @@ def test_an_infinite_slope_on_the_way_to_an_unused_value_does_not_become_nan():
     assert compiled(f32(4)).tolist() == [0.25, -1 / 32, 0.25, 3.25, 3.25, 3.25]
 
 
+def test_nor_does_it_in_the_second_and_third_derivative_through_a_loop():
+    def function(x):
+        root, total, left = ops.sqrt(x), x * x * x, x + 1
+        while left > 0:
+            total = total * root if left > 2 else total * (x + 1)
+            root, left = ops.sqrt(x), left - 8
+        return total
+
+    second = gc.grad(gc.grad(function))
+    third = gc.grad(second)
+    assert [second(f32(x)).item() for x in (0, 1, 4)] == [0, 18, 70]
+    assert third(f32(4)).item() == 26.25
+
+
 def test_compiled_code_under_an_eager_gradient_leaves_an_unused_input_alone():
     chosen = gc.jit(lambda x, root: root * 1 if x > 0 else x * 3)
     with mode(gc.PYNATIVE_MODE):

@@ -1,22 +1,27 @@
 """Immutable stacks, on which a loop keeps what its backward pass needs.
 
 A stack is a scalar whose dtype is a `StackDType`; `zeros` of that type is the empty stack. The
-cotangent of a stack is a stack of cotangents, so push and pop are each other's gradient. A stack never
-leaves the call that made it.
+cotangent of a stack is a stack of cotangents, so push and pop are each other's gradient. On top of each
+cotangent lies its flag, as a tensor that is zero if the run does not have it. A stack never leaves the call
+that made it.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from graphcell.ir import dtypes
+from graphcell.ir.cotangents import Cotangent, Flagged, flag_of, or_zeros
 from graphcell.ir.factors import Factors, aligned, named, split_shape
 from graphcell.ir.primitive import Cotangents, Primitive, Step
+from graphcell.ir.primitives.elementwise import cast, ne
 from graphcell.ir.primitives.sources import zeros
 from graphcell.ir.primitives.typing_rules import require
+from graphcell.ir.primitives.views import broadcast_to, reshaped, slice_axis
 from graphcell.ir.types import StackDType, TensorType, stack_of
 from graphcell.ir.values import NDArray, Value
 
@@ -42,13 +47,27 @@ def _pop(stack: NDArray, element: TensorType) -> tuple[Any, Any]:
     return (link.rest, link.top.copy()) if link else (0, np.zeros(element.shape, element.dtype.numpy))
 
 
-def _push_gradient(step: Step, cotangents: Cotangents) -> Cotangents:
-    assert cotangents[0] is not None
-    return popped(cotangents[0])
+def _holds_flags(stack: Value) -> bool:
+    element = element_of(stack.type)
+    return element.size > 0 and element.dtype.kind != "stack"
 
 
-def _pop_gradient(step: Step, cotangents: Cotangents) -> Cotangents:
-    return [push(*[zeros(out.type) if g is None else g for g, out in zip(cotangents, step.outputs)])]
+def _push_gradient(step: Step, cotangents: Sequence[Any]) -> Sequence[Any]:
+    (stack,) = cotangents
+    if not _holds_flags(stack):
+        return popped(stack)
+    stack, flags = popped(stack)
+    flag = reshaped(slice_axis(reshaped(flags, (flags.type.size,)), 0, 0, 1), ())
+    stack, top = popped(stack)
+    return [stack, Flagged(top, ne(flag, zeros(flag.type)), is_zero_otherwise=True)]
+
+
+def _pop_gradient(step: Step, cotangents: Sequence[Cotangent]) -> Cotangents:
+    stack, top = push(*map(or_zeros, cotangents, step.outputs)), step.outputs[1]
+    if not _holds_flags(stack):
+        return [stack]
+    flag = cast(flag_of(cotangents[1], top.type.place), top.dtype)
+    return [push(stack, broadcast_to(flag, top.shape))]
 
 
 def _is_empty_factors(stack: TensorType) -> Factors:
@@ -75,6 +94,7 @@ pop = Primitive(
     _pop,
     _pop_gradient,
     factors=lambda stack, element: aligned(split_shape(stack), 1, 2),
+    takes_flags=True,
     multiple=True,
 )
 is_empty = Primitive(
