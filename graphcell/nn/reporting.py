@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from graphcell.frontend.protocol import at_compile_time
-from graphcell.ir.origin import calling_line
+from graphcell.tensor import errors
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 
 _IN_THE_CELL = "In the Cell "
-_registries: dict[str, dict[Any, Any]] = {}  # by file: what `warnings` has shown already
 
 
 def warn(message: str) -> None:
     """Compiled code gives it once, when it compiles."""
-    at_compile_time(_warn_now, message)
-
-
-def _warn_now(message: str) -> None:
-    line = calling_line()
-    registry = _registries.setdefault(line.file, {})
-    warnings.warn_explicit(message, UserWarning, line.file, line.line, registry=registry)
+    at_compile_time(errors.warn, message)
 
 
 def first_of(parameters: Sequence[Parameter]) -> str:

@@ -22,7 +22,10 @@ def kind_of(argument: Any) -> str:
 def to_int(argument: Any, what: str, minimum: int | None = None) -> int:
     if kind_of(argument) in ("bool", "float") or not hasattr(argument, "__index__"):
         raise TypeError(f"{what} must be an int, not {kind_of(argument)}")
-    number = operator.index(argument)
+    try:
+        number = operator.index(argument)
+    except TypeError:  # an array or a tensor that is not one integer
+        raise TypeError(f"{what} must be an int, not {kind_of(argument)}") from None
     if minimum is not None and number < minimum:
         raise ValueError(f"{what} must be at least {minimum}, not {number}")
     return number

@@ -1,17 +1,19 @@
-"""Adds the public operator, its operands' types and the user's line to an error."""
+"""Adds the public operator, its operands' types and the user's line to an error, and warns at that line."""
 
 from __future__ import annotations
 
 import functools
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-from graphcell.ir.origin import calling_line
+from graphcell.ir.origin import Origin, calling_line
 from graphcell.ir.primitive import PRIMITIVES, state
 from graphcell.tensor.box import Box
 
 USER_ERRORS = (TypeError, ValueError, IndexError, OverflowError)
+_shown: dict[Any, Any] = {}
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,8 +23,17 @@ def locate(error: Exception, name: str, arguments: Iterable[Any]) -> None:
     """Rewrite the message in place. Where one operator calls another, the outer one has the last word."""
     problem = vars(error).setdefault("problem", _without_internals(str(error)))
     types = " and ".join(_tensor_types(arguments))
-    where = state.origin if state.origin.file else calling_line()
-    error.args = (f"{name}{' of ' if types else ''}{types}: {problem}\n  {where}",)
+    error.args = (f"{name}{' of ' if types else ''}{types}: {problem}\n  {_users_line()}",)
+
+
+def warn(message: str) -> None:
+    """At the user's line, and by default only once for that line."""
+    where = _users_line()
+    warnings.warn_explicit(message, UserWarning, where.file, where.line, registry=_shown)
+
+
+def _users_line() -> Origin:
+    return state.origin if state.origin.file else calling_line()
 
 
 def reported(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:

@@ -50,7 +50,7 @@ class Tensor(Arithmetic, Casts, InPlace, Readable, Reductions, Shapes, Shorthand
                 raise ValueError("takes either input_data, or shape and init, but not both")
             value = duplicate(value_of(input_data, None if dtype is None else to_dtype(dtype)))
         elif shape is None or dtype is None:
-            raise TypeError("needs input_data, or else both shape and dtype")
+            raise TypeError("got None where it needs data. A Tensor without data needs a shape and a dtype")
         else:
             from graphcell.tensor.initializers import initial_value  # it is built on this module
 

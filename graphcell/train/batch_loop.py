@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from graphcell.tensor.errors import warn
 from graphcell.tensor.tensor import Tensor
 from graphcell.train.batches import sample_count
 from graphcell.train.hooks import END_EPOCH, overridden
 from graphcell.train.logged import Recorder, Tallies, log_returned
 from graphcell.train.optimization import Optimization
 from graphcell.train.run import Run
-from graphcell.train.warning import warn
 
 _NO_BATCH = object()
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphcell.tensor.errors import warn
 from graphcell.train import checkpoint_file, hyperparameters, weights
 from graphcell.train.fit_loop import FitLoop
 from graphcell.train.hooks import overridden
@@ -17,7 +18,6 @@ from graphcell.train.run import Run
 from graphcell.train.serialization import CheckpointError
 from graphcell.train.serialization.formats import to_path
 from graphcell.train.serialization.matching import assign
-from graphcell.train.warning import warn
 
 if TYPE_CHECKING:
     from graphcell.train.trainer import Trainer

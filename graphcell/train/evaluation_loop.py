@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
+from graphcell.tensor.errors import warn
 from graphcell.train import random_state
 from graphcell.train.batches import sample_count
 from graphcell.train.feeds import Feed, several_loaders
 from graphcell.train.hooks import overridden, parameter_names
 from graphcell.train.logged import Recorder, Tallies, log_returned
 from graphcell.train.run import Run
-from graphcell.train.warning import warn
 
 _SHORT_NAMES = {"validation": "val", "test": "test", "predict": "predict"}
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
+from graphcell.tensor.errors import warn
 from graphcell.train import random_state, weights
 from graphcell.train.batch_loop import BatchLoop
 from graphcell.train.feeds import Batches
@@ -19,7 +20,6 @@ from graphcell.train.optimization import Optimization
 from graphcell.train.run import Run
 from graphcell.train.serialization.matching import assign
 from graphcell.train.training_data import TrainingData
-from graphcell.train.warning import warn
 
 
 class FitLoop:
@@ -113,6 +113,8 @@ class FitLoop:
             used_up = ": it is an iterator, and is used up" if self.data.feed.is_single_use else ""
             warn(f"Training stops, since the loader gives no batch{used_up}.")
             return False
+        if optimization.skipped_every_batch:
+            warn("training_step has returned None for every batch, so nothing is trained. Return the loss.")
         if is_whole:
             if progress.batches_since_update:
                 optimization.flush()

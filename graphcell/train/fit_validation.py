@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from graphcell.tensor.errors import warn
 from graphcell.train import random_state
 from graphcell.train.evaluation_loop import EvaluationLoop
 from graphcell.train.logged import Metrics
 from graphcell.train.run import Run
 from graphcell.train.training_data import TrainingData
-from graphcell.train.warning import warn
 
 
 class FitValidation(EvaluationLoop):

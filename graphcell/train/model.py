@@ -175,6 +175,15 @@ def _check_indexes(indexes: Any, eval_network: Cell | None) -> None:
         raise ValueError("'eval_indexes' locates the outputs of an 'eval_network', and there is none.")
 
 
+def _require_pair(batch: Sequence[Any]) -> None:
+    if len(batch) != 2:
+        raise ValueError(
+            f"With a loss_fn, Model needs batches of (data, label), and got one of {len(batch)} column(s). "
+            "For two whole arrays, give dataset.NumpySlicesDataset((x, y)).batch(n). For other columns, "
+            "give no loss_fn and a network that returns the loss."
+        )
+
+
 def _planned(network: Cell) -> Any:
     return network.set_auto_parallel() if _parallel.is_automatic and not network._auto_parallel else network
 
@@ -242,6 +251,8 @@ class _Steps(TrainingCell):
     def training_step(self, batch: Any, batch_idx: int) -> Mapping[str, Any]:
         if not self.network.training:
             self.set_train()
+        if self._model._loss_fn is not None:
+            _require_pair(batch)
         outputs = self.train_network(*batch)
         if self.logs_loss:
             self.log("train_loss" if "loss" in self._model._metrics else "loss", mean_loss(outputs))
@@ -253,6 +264,8 @@ class _Steps(TrainingCell):
 
     def validation_step(self, batch: Any, batch_idx: int) -> Any:
         assert self.eval_network is not None
+        if type(self.eval_network) is WithEvalCell:
+            _require_pair(batch)
         outputs, indexes = self.eval_network(*batch), self._model._eval_indexes
         parts = outputs if isinstance(outputs, tuple | list) else (outputs,)
         if indexes is not None and len(parts) <= max(indexes):

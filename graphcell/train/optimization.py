@@ -12,6 +12,7 @@ import numpy as np
 
 from graphcell.ir import dtypes
 from graphcell.ir.values import LazyArray, NDArray
+from graphcell.tensor.errors import warn
 from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.tensor import Tensor
 from graphcell.train import amp, options
@@ -21,7 +22,6 @@ from graphcell.train.run import Run
 from graphcell.train.serialization import CheckpointError
 from graphcell.train.serialization.matching import assign, whole_array
 from graphcell.train.steps import Descent, Flush, TrainingStep
-from graphcell.train.warning import warn
 
 # Lightning's hooks that work on `.grad` or closures, neither of which exists here.
 _REFUSED = ("backward", "optimizer_step", "optimizer_zero_grad", "configure_gradient_clipping")
@@ -29,6 +29,8 @@ _LOSS_SCALE = 2**16, 2, 2000  # the first scale, its factor, and the clean steps
 
 
 class Optimization:
+    skipped_every_batch: bool | None = None  # None before the first
+
     def __init__(self, run: Run) -> None:
         self._run, model = run, run.model
         found = configuration_from(model.configure_optimizers())
@@ -107,6 +109,8 @@ class Optimization:
         step = self._step_in_turn() if self._ends_of_turns else self._steps[0]
         share = part / self.window if self._sums or self.window > 1 else None
         outputs = step(batch, batch_idx, share, update)
+        if self.skipped_every_batch is not False:
+            self.skipped_every_batch = all(output is None for output in outputs)
         if self.window > 1:
             learned = [descent for descent, output in zip(step.descents, outputs) if output is not None]
             self._waiting = [descent for descent in self._waiting if descent not in learned]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from graphcell.train.warning import warn
+from graphcell.tensor.errors import warn
 
 
 @dataclass

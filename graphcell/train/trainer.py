@@ -7,6 +7,7 @@ from typing import Any
 
 from graphcell.nn import arguments
 from graphcell.nn.wrap.grad_reducer import DataParallel
+from graphcell.tensor.errors import warn
 from graphcell.train import checkpoints, options
 from graphcell.train.callback.model_checkpoint import ModelCheckpoint
 from graphcell.train.callback.progress_bar import ProgressBar
@@ -20,7 +21,6 @@ from graphcell.train.run import Request
 from graphcell.train.session import carry_out
 from graphcell.train.trainer_state import TrainerState
 from graphcell.train.training_cell import TrainingCell
-from graphcell.train.warning import warn
 from graphcell.train.workers import carry_out_on_workers
 from graphcell.transforms.compiled import hide_own_frames
 
@@ -280,8 +280,7 @@ class Trainer(TrainerState):
             model, saver = self.get_model(), self.checkpoint_callback
             path = path or ("best" if saver and saver.monitor and saver.best_model_path else None)
         model = model.module if isinstance(model, DataParallel) else model
-        if not isinstance(model, TrainingCell):
-            raise TypeError(f"Trainer.{stage} takes an instance of train.TrainingCell, not {model!r:.80}.")
+        arguments.instance(f"Trainer.{stage}", "model", model, TrainingCell, "a train.TrainingCell")
         loaders = {name: loader for name, loader in loaders.items() if loader is not None}
         for name, loader in list(loaders.items()):
             if any(hasattr(loader, method) for method in _LOADER_NAMES) and datamodule is None:

@@ -6,6 +6,7 @@ import functools
 import math
 from typing import Any
 
+from graphcell.tensor.errors import warn
 from graphcell.train.callback.early_stopping import EarlyStopping
 from graphcell.train.callback.model_checkpoint import ModelCheckpoint
 from graphcell.train.fit_loop import FitLoop
@@ -16,7 +17,6 @@ from graphcell.train.ranks import Ranks
 from graphcell.train.schedules import Schedule
 from graphcell.train.steps import PlainStep
 from graphcell.train.training_cell import TrainingCell
-from graphcell.train.warning import warn
 
 
 class TrainerState:

@@ -93,3 +93,19 @@ def test_errors_say_what_to_write():
         nn.SGD(nn.SequentialCell(layer))
     with pytest.raises(TypeError, match="grad_position=None"):
         nn.SGD(layer.trainable_params())((ops.ones(1), (layer.weight, layer.bias)))
+
+
+@pytest.mark.parametrize("loss", [nn.MSELoss(), nn.L1Loss(), nn.RMSELoss()])
+def test_a_column_of_predictions_against_a_row_of_labels_is_warned_of(loss, mode):
+    with pytest.warns(UserWarning, match=r"broadcast to \(3, 3\)") as caught:
+        loss(ops.ones((3, 1)), ops.zeros(3))
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert loss(ops.ones((3, 2)), ops.zeros(2)).item() == 1
+
+
+def test_a_loss_names_what_it_got_in_place_of_its_arguments():
+    with pytest.raises(TypeError, match="got None where it needs data"):
+        nn.CrossEntropyLoss()(None, ops.zeros(3, gc.int32))
+    with pytest.raises(TypeError, match="CrossEntropyLoss: 'ignore_index' must be an int, not Tensor"):
+        nn.CrossEntropyLoss(ops.ones((3, 2)), ops.zeros(3, gc.int32))

@@ -254,3 +254,11 @@ def test_a_subclass_with_mindspore_2s_hooks_reaches_its_base_through_super(tmp_p
     assert sorted(path.stem for path in tmp_path.iterdir()) == ["net-1_1", "net-1_2"]
     printed = capsys.readouterr()
     assert printed.out.count("epoch time") == 1 and "2/2" in printed.err
+
+
+def test_batches_that_are_not_pairs_are_refused_by_name():
+    model = model_of(Regression(), metrics={"mae"})
+    with pytest.raises(ValueError, match=r"batches of \(data, label\), and got one of 1 column"):
+        model.train(1, samples(4))
+    with pytest.raises(ValueError, match="one of 4 column"):
+        model.eval([samples(4) * 2])

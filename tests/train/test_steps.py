@@ -122,6 +122,15 @@ def test_accumulated_gradients_are_applied_when_the_last_batch_is_skipped(tmp_pa
     assert_weight(model, START - RATE * gradient_of(START, *data[0]) / 2)
 
 
+def test_a_step_that_forgets_to_return_its_loss_is_warned_of(tmp_path, eager):
+    class Forgetful(Regression):
+        def training_step(self, batch, batch_idx):
+            self.loss(batch)
+
+    with pytest.warns(UserWarning, match="returned None for every batch"):
+        trainer_in(tmp_path).fit(Forgetful(), batches(8))
+
+
 class Pair(TrainingCell):
     """The loss is (a·b − 1)², and each factor has its own optimizer."""
 

@@ -7,6 +7,7 @@ from typing import Any
 from graphcell.ir import dtypes
 from graphcell.tensor import operators as P
 from graphcell.tensor.arguments import to_choice, to_float, to_fraction, to_int
+from graphcell.tensor.errors import warn
 from graphcell.tensor.functional.activations import log_softmax, relu
 from graphcell.tensor.functional.elementwise import where
 from graphcell.tensor.functional.norms import cosine_similarity
@@ -27,16 +28,27 @@ def _reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else (P.ReduceMean if reduction == "mean" else P.ReduceSum)()(losses)
 
 
+def _difference(input: Any, target: Any) -> Tensor:
+    predictions = as_tensor(input)
+    difference = predictions - target
+    if difference.size > predictions.size and difference.size > (labels := as_tensor(target)).size:
+        warn(
+            f"Predictions of shape {predictions.shape} and labels of shape {labels.shape} broadcast to "
+            f"{difference.shape}, so the loss compares each prediction with many labels. Give them one shape."
+        )
+    return difference
+
+
 @public
 def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     """(input − target)²"""
-    return _reduced((as_tensor(input) - target) ** 2, reduction)
+    return _reduced(_difference(input, target) ** 2, reduction)
 
 
 @public
 def l1_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     """|input − target|"""
-    return _reduced((as_tensor(input) - target).abs(), reduction)
+    return _reduced(_difference(input, target).abs(), reduction)
 
 
 @public

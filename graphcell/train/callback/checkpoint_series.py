@@ -12,8 +12,8 @@ from typing import Any
 from graphcell.context import _parallel
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
+from graphcell.tensor.errors import warn
 from graphcell.train.serialization import save_checkpoint
-from graphcell.train.warning import warn
 
 
 class CheckpointConfig:

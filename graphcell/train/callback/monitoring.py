@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from graphcell.nn import arguments
+from graphcell.tensor.errors import warn
 from graphcell.train.callback.base import Callback
-from graphcell.train.warning import warn
 
 _RISING = ("acc", "auc", "f1", "fmeasure", "precision", "recall")
 
