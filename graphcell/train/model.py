@@ -12,6 +12,7 @@ from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.metrics import Loss, get_metrics
 from graphcell.nn.wrap.cell_wrapper import WithEvalCell, WithLossCell
+from graphcell.tensor.errors import warn
 from graphcell.tensor.rank_sums import broadcast_parameters
 from graphcell.train import amp
 from graphcell.train.batches import as_tensors
@@ -104,6 +105,8 @@ class Model:
         else:
             every = arguments.integer(self, "valid_frequency", valid_frequency)
             valid_frequency = range(every, epoch + 1, every)
+        if self._loss_fn is not None and self._optimizer is None and not _has_optimizer(self._network):
+            warn("This Model has a loss_fn but no optimizer, so training changes no weight.")
         data = DatasetHelper(train_dataset, dataset_sink_mode, sink_size)
         validation = None
         if valid_dataset is not None:
@@ -155,11 +158,15 @@ class Model:
         return DatasetHelper(dataset, sink_mode)
 
 
+def _has_optimizer(network: Cell) -> bool:
+    return any(hasattr(cell, "param_groups") for _, cell in network.cells_and_names())
+
+
 def _lower_without_optimizer(network: Cell, level: str, options: Mapping[str, Any]) -> None:
     """Scripts that only evaluate often repeat the settings of their training."""
     arguments.choice("Model", "boost_level", options.get("boost_level", "O0"), ("O0",))
     refused = [name for name in ("loss_scale_manager", "cast_model_type") if options.get(name) is not None]
-    if level != "O0" and any(hasattr(cell, "param_groups") for _, cell in network.cells_and_names()):
+    if level != "O0" and _has_optimizer(network):
         refused.append("amp_level")
     if refused:
         raise ValueError(f"Model needs an `optimizer` of its own to train with {refused[0]!r}.")

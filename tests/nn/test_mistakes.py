@@ -87,6 +87,8 @@ def test_errors_say_what_to_write():
         holding(forward=abs)(1)
     with pytest.raises(TypeError, match="use `to_float`"):
         layer.to(gc.float16)
+    with pytest.raises(TypeError, match="not an operator or a function"):
+        nn.SequentialCell(layer, ops.relu)
     with pytest.raises(TypeError, match="not the class ReLU itself"):
         nn.SequentialCell(layer, nn.ReLU)
     with pytest.raises(TypeError, match=r"such as net.trainable_params\(\), not SequentialCell"):

@@ -262,3 +262,8 @@ def test_batches_that_are_not_pairs_are_refused_by_name():
         model.train(1, samples(4))
     with pytest.raises(ValueError, match="one of 4 column"):
         model.eval([samples(4) * 2])
+
+
+def test_training_with_a_loss_and_no_optimizer_is_warned_of(eager):
+    with pytest.warns(UserWarning, match="no optimizer"):
+        Model(Regression(), nn.MSELoss()).train(1, DATA)

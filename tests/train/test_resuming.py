@@ -244,3 +244,17 @@ def test_a_checkpoint_that_does_not_fit_is_refused_and_changes_nothing(tmp_path,
         with pytest.raises(CheckpointError, match=message):
             trainer_in(tmp_path).fit(model, batches(4), ckpt_path=path)
         assert_weight(model, descended([]))
+
+
+def test_a_model_that_keeps_its_optimizer_as_an_attribute_loads_without_it(tmp_path, eager):
+    class Keeping(Regression):
+        def configure_optimizers(self):
+            self.optimizer = super().configure_optimizers()
+            return self.optimizer
+
+    model, trainer = Keeping(), trainer_in(tmp_path)
+    trainer.fit(model, batches(8))
+    trainer.save_checkpoint(tmp_path / "kept.ckpt")
+    assert_weight(Keeping.load_from_checkpoint(tmp_path / "kept.ckpt"), model.weight.asnumpy())
+    with pytest.raises(gc.train.CheckpointError, match="Unexpected: other.global_step"):
+        Keeping().load_state_dict(model.state_dict() | {"other.global_step": model.weight})

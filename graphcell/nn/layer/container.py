@@ -49,6 +49,11 @@ class _Cells(Cell):
             self._add(child_name, self._checked(child_cell))
 
     def _checked(self, cell: Cell) -> Cell:
+        if callable(cell) and not isinstance(cell, Cell | type):
+            raise TypeError(
+                f"{type(self).__name__}: 'cell' must be a Cell, not an operator or a function. Use the layer "
+                "from nn, or call it in the `construct` of a Cell of your own."
+            )
         return arguments.instance(self, "cell", cell, Cell, "a Cell")
 
     def _position(self, index: Any) -> int:
