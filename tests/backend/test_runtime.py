@@ -185,18 +185,18 @@ def test_calls_leak_nothing_and_the_arena_goes_with_the_executable():
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    x, one = sample((50_000,)), np.array(1)
+    x, one, slack = sample((50_000,)), np.array(1), 32_000  # half of the smallest leak
     executable = compiled(function, x, one)
     tracemalloc.start()
     try:
         before = traced()
-        for _ in range(1000):
+        for _ in range(4000):
             executable.run(x, one)
             with pytest.raises(CheckFailed):
                 executable.run(x, np.array(0))
-        assert 0 <= traced() - before - executable.arena_bytes - x.nbytes < 8000  # one spare result
+        assert 0 <= traced() - before - executable.arena_bytes - x.nbytes < slack  # one spare result
         del executable
-        assert traced() - before < 8000
+        assert traced() - before < slack
     finally:
         tracemalloc.stop()
 
