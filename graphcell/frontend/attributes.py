@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from graphcell.frontend import calls, containers, control, purity, static
+from graphcell.frontend import calls, containers, control, identity, purity, static
 from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.guards import Source
-from graphcell.frontend.identity import is_joined, may_be_same
 from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import (
     ABSENT,
@@ -66,6 +65,8 @@ _ORDINARY = (
 
 
 def type_of(value: Any) -> type:
+    if not isinstance(value, Symbolic):
+        return type(value)
     if isinstance(value, Outside):
         return type(value.real)
     if isinstance(value, Host):
@@ -253,13 +254,13 @@ def find(trace: Trace, value: Any, name: str) -> Any:
 
 
 def _of_object(trace: Trace, value: Any, name: str) -> Any:
-    trace.world.require_members(type_of(value))
-    look_up = _peek(type_of(value), "__getattribute__")
+    trace.world.require_members(cls := type_of(value))
+    look_up = _peek(cls, "__getattribute__")
     if isinstance(look_up, types.FunctionType):
-        raise Unsupported(f"{type_of(value).__name__} defines `__getattribute__`")
+        raise Unsupported(f"{cls.__name__} defines `__getattribute__`")
     found = _unless_missing(lambda: _of_instance(trace, value, name))
     if found is ABSENT and getattr(look_up, "__objclass__", None) not in _ORDINARY:
-        raise Unsupported(f"a {type_of(value).__name__} may keep attribute {name!r} elsewhere")
+        raise Unsupported(f"a {cls.__name__} may keep attribute {name!r} elsewhere")
     if found is ABSENT and (last_resort := special(trace, value, "__getattr__")) is not ABSENT:
         return _unless_missing(lambda: calls.call(trace, last_resort, [name], {}))
     return found
@@ -291,7 +292,7 @@ def _of_instance(trace: Trace, value: Any, name: str) -> Any:
     ):
         if isinstance(value, Box) and name in ("_value", "_base"):
             raise Unsupported(f"the private attribute {name!r} of a tensor")
-        if isinstance(value, Box) and is_joined(value) and _may_have(trace, value, name):
+        if isinstance(value, Box) and identity.is_joined(value) and _may_have(trace, value, name):
             raise Unsupported(f"attribute {name!r} of a {cls.__name__} that a tensor's value chooses")
         if (found := containers.lookup(trace, own, name)) is not ABSENT:
             return found
@@ -301,7 +302,9 @@ def _of_instance(trace: Trace, value: Any, name: str) -> Any:
 
 def _may_have(trace: Trace, chosen: Box, name: str) -> bool:
     """Whether one of the tensors that a branch or a loop chooses from may have this attribute of its own."""
-    twins = [each.twin for each in trace.world.twins.values() if may_be_same(trace, chosen, each.twin)]
+    twins = [
+        each.twin for each in trace.world.twins.values() if identity.may_be_same(trace, chosen, each.twin)
+    ]
     return isinstance(chosen, Parameter) or any(
         containers.lookup(trace, instance_dict(trace, twin), name) is not ABSENT for twin in twins
     )
@@ -367,7 +370,7 @@ def assign_directly(trace: Trace, target: Any, name: str, value: Any) -> None:
     """`object.__setattr__(target, name, value)`"""
     cls = type_of(target)
     in_type = _peek(cls, name)
-    if isinstance(target, Box) and is_joined(target):
+    if isinstance(target, Box) and identity.is_chosen(trace, target):
         raise Unsupported(f"assigning to attribute {name!r} of a tensor that a tensor's value chooses")
     if isinstance(in_type, property) and in_type.fset is not None:
         calls.call(trace, _field(trace, in_class(trace, cls, name), "fset"), [target, value], {})

@@ -27,14 +27,14 @@ from graphcell.frontend import (
     static,
 )
 from graphcell.frontend.errors import Raised, Unsupported
-from graphcell.frontend.guards import is_constant
 from graphcell.frontend.scopes import Scope
 from graphcell.frontend.source import scope_of, warn_of_missing
 from graphcell.frontend.trace import Frame, Trace
 from graphcell.frontend.values import ABSENT, Closure, Host, Method, Number, OneOf, Outside, Partial
 from graphcell.ir.autodiff import Tape
-from graphcell.ir.origin import is_own_file
+from graphcell.ir.graph import Builder, Graph
 from graphcell.ir.primitive import at, state
+from graphcell.ir.primitives.effects import check
 from graphcell.tensor.box import Box
 from graphcell.tensor.operators import Depend
 from graphcell.tensor.operators import Partial as PartialOperator
@@ -69,12 +69,12 @@ def call(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any:
         return intrinsic(trace, args, kwargs)
     if isinstance(callee, type) and not purity.is_pure(callee, args, kwargs):
         return objects.instantiate(trace, callee, args, kwargs)
-    if purity.is_fixed(callee) or issubclass(attributes.type_of(callee), Primitive):
+    cls = attributes.type_of(callee)
+    if purity.is_fixed(callee) or (issubclass(cls, Primitive) and purity.is_operator(cls.__call__)):
         return _call_unparsed(trace, callee, args, kwargs)
     if (method := attributes.special(trace, callee, "__call__")) is ABSENT:
-        raise Raised(TypeError(f"{attributes.type_of(callee).__name__!r} object is not callable"))
-    is_scoped = issubclass(attributes.type_of(callee), protocol.Scoped)
-    with at(trace.cell_origin(callee) if is_scoped else state.origin):
+        raise Raised(TypeError(f"{cls.__name__!r} object is not callable"))
+    with at(trace.cell_origin(callee) if issubclass(cls, protocol.Scoped) else state.origin):
         return call(trace, method, args, kwargs)
 
 
@@ -83,15 +83,12 @@ def _call_unparsed(trace: Trace, callee: Any, args: Args, kwargs: Kwargs) -> Any
     keeps_arguments = owner in containers.TYPES and callee.__name__ in ("append", "__setitem__", "insert")
     if any(isinstance(arg, OneOf) for arg in (args[:1] if keeps_arguments else args)):
         return control.split_each(trace, args, lambda *args: call(trace, callee, args, kwargs))
-    if attributes.type_of(callee) is PartialOperator:
+    if (cls := attributes.type_of(callee)) is PartialOperator:
         return call(trace, functools.partial, args, kwargs)
-    if attributes.type_of(callee) is Depend and len(args) == 2 and isinstance(args[0], Host):
+    if cls is Depend and len(args) == 2 and isinstance(args[0], Host):
         return args[0]  # which would come back as a tensor
-    if issubclass(attributes.type_of(callee), Primitive):
-        # A user's own `__call__` is a kernel for Python, or only raises.
-        own = purity.is_operator(attributes.type_of(callee).__call__)
-        entry = attributes.type_of(callee).__call__ if own else Primitive.__call__
-        return static.apply_operator(trace, entry, [callee, *args], kwargs)
+    if issubclass(cls, Primitive):
+        return static.apply_operator(trace, cls.__call__, [callee, *args], kwargs)
     if purity.is_operator(callee):
         if args and _changes_operator(callee, args[0]) and (trace.depth or isinstance(args[0], Outside)):
             raise Unsupported(
@@ -125,19 +122,9 @@ def _changes_operator(method: Any, receiver: Any) -> bool:
 # ---------------------------------------------------------------- Python functions
 
 
-def _guard_code(trace: Trace, function: Outside) -> None:
-    code, guards = function.real.__code__, trace.world.prologue
-    trace.world.guarded_code.add(function)
-    if not (is_constant(function.source.code) and is_own_file(code.co_filename)):
-        guards.require(
-            f"{function.source.code}.__code__ is {guards.constant(code)}",
-            f"{function.source.path} has the same code",
-        )
-
-
 def _call_function(trace: Trace, function: Outside, args: Args, kwargs: Kwargs) -> Any:
     real = function.real
-    _guard_code(trace, function)
+    trace.world.require_code(function)
     if real in protocol.STAND_INS:
         return call(trace, attributes.special(trace, args[0], protocol.STAND_INS[real]), args[1:], kwargs)
     if real in protocol.HIGHER_ORDER:
@@ -246,8 +233,16 @@ def _call_higher_order(trace: Trace, function: Any, args: Args) -> Any:
         if builder is trace.builder:
             with trace.keeping(*inner):
                 return call(trace, args[0], inner, {})
-        with trace.region(builder):  # type: ignore[arg-type]
-            return control.sealed(trace, lambda: call(trace, args[0], inner, {}), "a `bprop`")
+        assert isinstance(builder, Builder)
+        return _call_bprop(trace, builder, args[0], inner)
 
     with trace.keeping(*args):
         return static.attempt(function, callback, *args[1:])
+
+
+def _call_bprop(trace: Trace, region: Builder, bprop: Any, args: Args) -> Any:
+    with trace.region(region):
+        result = control.sealed(trace, lambda: call(trace, bprop, args, {}), "a `bprop`")
+    if trace.taping and any(node.primitive is check for node in Graph((), tuple(region.nodes), ()).walk()):
+        raise Unsupported("a `bprop` may raise in a backward pass that Python could not run again")
+    return result

@@ -69,7 +69,7 @@ class Stopped:
         return self.stop.fallback or Fallback.at(calling_line(), self.stop.reason)
 
 
-Evaluate = Callable[[Trace, bool], Epilogue]
+Evaluate = Callable[[Trace], Epilogue]
 
 
 @contextmanager
@@ -102,10 +102,10 @@ def run(
     may_collect: bool = True,
     unroll: bool = False,
 ) -> Capture | Stopped:
-    trace = Trace(history, will_run, may_collect, unroll)
+    trace = Trace(history, taping, will_run, may_collect, unroll)
     try:
         with _evaluating(trace):
-            epilogue = evaluate(trace, taping)
+            epilogue = evaluate(trace)
     except Stop as stop:
         if trace.rolled and isinstance(stop, NeedsValue):
             return run(evaluate, history, taping, will_run, may_collect=False, unroll=not trace.collected)
@@ -134,7 +134,7 @@ def run(
 
 
 def whole_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Evaluate:
-    def evaluate(trace: Trace, taping: bool) -> Epilogue:
+    def evaluate(trace: Trace) -> Epilogue:
         world = trace.world
         function = _adopt_callee(world, callee)
         world.prologue.require(f"len(args) == {len(args)}", f"there are {len(args)} positional arguments")
@@ -148,7 +148,7 @@ def whole_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ev
         trace.arguments = [(path, world.read(real, path, path)) for path, real in reals.items()]
         values = [value for _, value in trace.arguments]
         result = calls.call(trace, function, values[: len(args)], dict(zip(names, values[len(args) :])))
-        epilogue = Epilogue(trace, taping, result)
+        epilogue = Epilogue(trace, result)
         code = epilogue.code(result)
         epilogue.write_back()
         epilogue.lines.append(f"return {code}")
@@ -170,7 +170,7 @@ def some_statements(
 ) -> Evaluate:
     """Statements of a function that Python is running. `cells` hold its locals, ordered by name."""
 
-    def evaluate(trace: Trace, taping: bool) -> Epilogue:
+    def evaluate(trace: Trace) -> Epilogue:
         world, positions = trace.world, {name: i for i, name in enumerate(sorted(scope.locals))}
         outside = world.adopt(function, Source("callee", "callee"))
         trace.parameter_names = {"callee": function.__name__}
@@ -189,7 +189,7 @@ def some_statements(
             statements.run_block(trace, frame, block, is_segment=True)
         changed = {name: value for name, value in frame.locals.items() if name in positions}
         ending = frame.locals[EXIT], frame.locals[RESULT]
-        epilogue = Epilogue(trace, taping, *changed.values(), ending)
+        epilogue = Epilogue(trace, *changed.values(), ending)
         code = epilogue.code(ending)
         for name, value in changed.items():
             epilogue.store_variable(f"args[{positions[name]}]", value)

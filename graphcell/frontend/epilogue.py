@@ -51,12 +51,12 @@ class Epilogue:
     A result on a GPU is always an IR value.
     """
 
-    def __init__(self, trace: Trace, taping: bool, *results: Any) -> None:
+    def __init__(self, trace: Trace, *results: Any) -> None:
         self.lines: list[str] = []
         self.outputs: list[Value] = []
         self.updates: dict[Input, Value] = {}
         self.stores = False  # whether the lines change anything outside
-        self._trace, self._taping = trace, taping
+        self._trace, self._taping = trace, trace.taping
         self._constant = trace.world.prologue.constant
         self._made: dict[int, tuple[Any, str]] = {}
         self._arrays: list[NDArray] = []

@@ -68,13 +68,13 @@ class Heap:
                 pending += value.options.values()
             elif (parts := parts_of(value)) is not None:
                 pending += parts
-            elif isinstance(value, Primitive):  # a random one has a tensor for its state
-                pending += vars(value).values()
             elif isinstance(value, (*HOLDERS, Box, Frame, Closure, Iter)) or id(value) in instances:
                 self.references[id(value)] += 1
                 if id(value) not in self.objects:
                     self.objects[id(value)] = value
                     pending += self._enter(value)
+            elif isinstance(value, Primitive):  # a random one has a tensor for its state
+                pending += vars(value).values()
 
     def _enter(self, value: Any) -> Iterable[Any]:
         if isinstance(value, HOLDERS):

@@ -74,6 +74,13 @@ def is_same(trace: Trace, a: Box, b: Box) -> bool | Value:
     return eq(identity_of(trace, a), identity_of(trace, b))
 
 
+def is_chosen(trace: Trace, box: Box) -> bool:
+    """Whether the box is the result of a choice, or may be what another box has chosen."""
+    if is_joined(box) or id(box) not in trace.identities:
+        return is_joined(box)
+    return any(may_be_same(trace, box, other) for other in Heap(trace).boxes())
+
+
 def write_through(trace: Trace, written: Any) -> None:
     """Repeat a write on every other box that is the written one at run time."""
     if not is_joined(written) and id(written) not in trace.identities:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import inspect
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +36,8 @@ def instantiate(trace: Trace, cls: type, args: Sequence[Any], kwargs: dict[str, 
         raise Unsupported("a Parameter is made")
     if issubclass(cls, Box) and not purity.is_operator(cls):
         raise Unsupported(f"making a {cls.__name__}, which is a subclass of Tensor")
+    if issubclass(cls, Primitive) and trace.will_run and purity.can_parse(inspect.unwrap(cls.__init__)):
+        raise Unsupported(f"making a {cls.__name__}, which is an operator with an `__init__` of the user's")
     if purity.is_operator(cls) or issubclass(cls, Primitive):
         return control.split_each(trace, args, lambda *args: static.apply_operator(trace, cls, args, kwargs))
     if issubclass(cls, enum.Enum):

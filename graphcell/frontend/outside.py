@@ -25,6 +25,7 @@ from graphcell.frontend.values import (
 )
 from graphcell.ir import dtypes
 from graphcell.ir.graph import Builder
+from graphcell.ir.origin import is_own_file
 from graphcell.ir.primitive import contents
 from graphcell.ir.types import TensorType
 from graphcell.ir.values import NDArray, Value, Var
@@ -98,7 +99,6 @@ class World:
         self.originals: list[tuple[Any, Any]] = []
         self.twins: dict[int, Input] = {}  # by the twin's id
         self.tuples: dict[int, tuple[Any, Source]] = {}  # by the stand-in's id
-        self.guarded_code: set[Outside] = set()  # functions that are known to keep their code
         self._builder, self._history = builder, history
         self._known: dict[int, tuple[Any, Source]] = {}  # by the real object's id
         self._fed: dict[Host, Value] = {}
@@ -173,6 +173,14 @@ class World:
         if cls not in self.classes:
             self.classes[cls] = self.fixed(vars(cls), f"{cls.__name__}.")
         return self.classes[cls]
+
+    def require_code(self, function: Outside) -> None:
+        code, source = function.real.__code__, function.source
+        if not (is_constant(source.code) and is_own_file(code.co_filename)):
+            self.prologue.require(
+                f"{source.code}.__code__ is {self.prologue.constant(code)}",
+                f"{source.path} has the same code",
+            )
 
     def require_members(self, cls: type) -> None:
         """No class of the user's that `cls` is built on may gain a member, such as a special method."""
@@ -306,11 +314,11 @@ class World:
         groups: dict[Any, list[str]] = {}
         for each in self.twins.values():
             groups.setdefault(each.var.type, []).append(each.source.code)
-        functions = [each for each in self.objects if isinstance(each.real, types.FunctionType)]
-        by_code = self.guarded_code.issuperset(functions)  # then those with different code differ
         for outside in self.objects:
-            is_function = by_code and outside in self.guarded_code
-            kind = outside.real.__code__ if is_function else type(outside.real)
+            kind: Any = type(outside.real)
+            if kind is types.FunctionType:
+                self.require_code(outside)
+                kind = outside.real.__code__
             groups.setdefault(kind, []).append(outside.source.code)
         varying = [group for group in groups.values() if not all(map(is_constant, group))]
         codes = [code for group in varying if len(group) > 1 for code in group]

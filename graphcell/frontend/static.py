@@ -16,6 +16,7 @@ from graphcell.frontend.trace import Trace
 from graphcell.frontend.values import Closure, Host, HostNumber, Iter, Number, Outside, Symbolic, Text, View
 from graphcell.ir.values import NotConcreteError, Var
 from graphcell.tensor.box import Box
+from graphcell.tensor.parameter import Parameter
 from graphcell.tensor.primitive import Primitive
 from graphcell.tensor.tensor import Tensor
 
@@ -255,6 +256,8 @@ def _call(trace: Trace, function: Any, originals: Sequence[Any], args: Sequence[
     if isinstance(result, Box) and identity.is_joined(result):
         if not any(leaf is result for leaf in leaves(trace, (args, kwargs))):
             identity.unmark(result)  # a copy, which has taken all the attributes of its original
+    if isinstance(result, Parameter) and args and isinstance(args[0], Parameter):  # a clone, of a stand-in
+        result.name = known(trace, attributes.get(trace, args[0], "name"))
     for leaf in leaves(trace, result):
         if isinstance(leaf, Box) and not isinstance(leaf._value, Var):
             raise Unsupported(f"`{name_of(function)}` makes a tensor that is filled on first use")

@@ -61,7 +61,9 @@ class _RootBuilder(Builder):
 
 
 class Trace:
-    def __init__(self, history: History, will_run: bool, may_collect: bool, unroll: bool) -> None:
+    def __init__(
+        self, history: History, taping: bool, will_run: bool, may_collect: bool, unroll: bool
+    ) -> None:
         self.builder: Builder = _RootBuilder()  # of the innermost region
         self.world = World(self.builder, history)
         self.frames: list[Frame] = []
@@ -75,6 +77,7 @@ class Trace:
         self.arguments: Sequence[tuple[str, Any]] = ()  # the call's, with their paths
         self.depth = 0  # how many regions enclose the code
         self.position = 0  # the segment's statement that is being evaluated
+        self.taping = taping  # Python takes a gradient through the graph
         self.will_run = will_run
         self.unroll = unroll  # never turn a loop that could be unrolled into a graph loop
         self.rolled = False  # such a loop has been turned into one

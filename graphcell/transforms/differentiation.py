@@ -23,6 +23,7 @@ from graphcell.ir.primitives.views import broadcast_to, reshaped
 from graphcell.ir.values import NotConcreteError, Value, Var
 from graphcell.tensor.applications import recomputing
 from graphcell.tensor.box import tracing
+from graphcell.tensor.errors import warn
 from graphcell.tensor.tensor import Tensor
 
 Tensors = Sequence[Tensor]
@@ -31,11 +32,6 @@ Forward = Callable[[list[Tensor]], tuple[Tensors, Tensors | None, Any]]
 
 def _where() -> Origin:
     return state.origin if state.origin.file else calling_line()
-
-
-def _warn(message: str) -> None:
-    origin = _where()
-    warn_at(message, origin.file, origin.line)
 
 
 def _fitted(given: Tensor, like: Value, what: str) -> Value:
@@ -91,9 +87,11 @@ class _ForwardPass:
         self.outputs = [output._value for output in outputs]
         _warn_of_escapes(tape, self.outputs)
         if not outputs and self.payload is None:
-            _warn("The function returns None, so all its gradients are zero.")
-        elif weights and not inputs and not tape.escapes and tape.tracked.isdisjoint(self.outputs):
-            _warn(
+            warn("The function returns None, so all its gradients are zero.")
+        elif (
+            outputs and not inputs and weights and not tape.escapes and tape.tracked.isdisjoint(self.outputs)
+        ):
+            warn(
                 "The function's result depends on none of the weights, so all their gradients are zero. "
                 "The network has to be called inside the function."
             )

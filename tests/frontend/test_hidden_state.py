@@ -105,6 +105,20 @@ def test_a_chosen_tensor_keeps_its_own_attributes(jit):
     return [(getattr(jit(made)(x), "tag", None), read(x)) for x in BOTH_WAYS]
 
 
+@scenario
+def test_a_chosen_parameter_sees_a_later_change_to_requires_grad(jit):
+    a, b = Parameter(f32(1)), Parameter(f32(2))
+
+    @jit
+    def is_trained(x):
+        a.requires_grad = True
+        chosen = a if x.sum() > 0 else b
+        a.requires_grad = False
+        return chosen.requires_grad
+
+    return [is_trained(x) for x in BOTH_WAYS]
+
+
 def test_a_branch_decides_the_order_and_the_types_of_keys():
     def ordered(x, table):
         if x.sum() > 0:

@@ -3,8 +3,10 @@
 import enum
 
 import numpy as np
+import pytest
 
-from graphcell import ops
+import graphcell as gc
+from graphcell import Parameter, ops
 from tests.frontend.oracle import agrees, f32, scenario
 
 
@@ -83,3 +85,48 @@ def test_reflection_sees_pythons_own_objects():
     agrees(lambda: type(iter([])).__name__, (), strict=False)
     agrees(lambda: dict(vars(Slotted())), (), strict=False)
     agrees(lambda array, x: ops.depend(array, x), (np.ones(2), f32(1)))
+
+
+@scenario
+def test_the_methods_of_a_users_operator_read_the_state_of_the_moment(jit):
+    scale = [2.0]
+
+    class ScaledAdd(ops.Add):
+        def __call__(self, a, b):
+            return super().__call__(a, b) * scale[0]
+
+    class Remembering(ops.Add):
+        def __init__(self):
+            super().__init__()
+            self.scale = scale[0]
+
+    add = ScaledAdd()
+    functions = jit(lambda x: add(x, x), strict=True), jit(lambda x: x * Remembering().scale)
+    before = [function(f32(1)) for function in functions]
+    scale[0] = 5.0
+    return before, [function(f32(1)) for function in functions]
+
+
+@scenario
+def test_a_clone_has_the_name_of_its_parameter(jit):
+    clone = jit(lambda weight: weight.clone(), strict=True)
+    return [clone(Parameter(f32(1), name=name)).name for name in "ab"]
+
+
+@scenario
+def test_a_gradient_hook_raises_its_own_error_after_a_fallback(jit):
+    def checked(dout):
+        if dout > 3:
+            raise ValueError(f"too steep: {dout}")
+        return dout
+
+    hook = ops.InsertGradientOf(checked)
+
+    def function(x):
+        np.random.rand()
+        return hook(x) ** 2
+
+    slope = jit(gc.grad(function))
+    with pytest.raises(ValueError, match="too steep: 4"):
+        slope(f32(2))
+    return slope(f32(1))
