@@ -10,7 +10,9 @@ from typing import Any
 from graphcell.frontend import attributes, calls, containers, iteration, operators, sequences, static
 from graphcell.frontend.errors import Raised, Unsupported
 from graphcell.frontend.trace import Trace
-from graphcell.frontend.values import ABSENT, Address, Outside, View
+from graphcell.frontend.values import ABSENT, Address, Iter, Outside, View
+
+_GROWING = ("extend", "update", "__iadd__", "__ior__")
 
 
 def call(trace: Trace, name: str, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -18,6 +20,11 @@ def call(trace: Trace, name: str, receiver: Any, args: Sequence[Any], kwargs: di
         return iteration.new_iterator(trace, containers.in_order(trace, receiver), receiver)
     if name == "__len__":
         return _length(trace, receiver)
+    if name in _GROWING and len(args) == 1 and isinstance(args[0], Iter):
+        with trace.keeping(receiver):
+            for item in iteration.drain(trace, args[0]):  # the code for the next one may read the container
+                call(trace, name, receiver, [[item]], {})
+        args = [[]]
     cls = attributes.type_of(receiver)
     if issubclass(cls, dict):
         result = _dict_method(trace, name, receiver, list(args), kwargs)

@@ -43,14 +43,13 @@ def min_(*args: Any, key: Any = None, default: Any = _NOTHING) -> Any:
 
 
 def _extreme(larger: bool, args: Any, key: Any, default: Any) -> Any:
-    items = list(args[0] if len(args) == 1 else args)
-    if not items:
+    items = iter(args[0] if len(args) == 1 else args)
+    if (best := next(items, _NOTHING)) is _NOTHING:
         if default is _NOTHING:
             raise ValueError("min() or max() of an empty sequence")
         return default
-    best = items[0]
     best_score = best if key is None else key(best)
-    for item in items[1:]:
+    for item in items:
         score = item if key is None else key(item)
         if score > best_score if larger else score < best_score:
             best, best_score = item, score

@@ -1,5 +1,6 @@
 """Changes that are easy to miss: to a class that is in use, and by code that seems to have no effect."""
 
+import copy
 import enum
 
 import numpy as np
@@ -130,3 +131,24 @@ def test_a_gradient_hook_raises_its_own_error_after_a_fallback(jit):
     with pytest.raises(ValueError, match="too steep: 4"):
         slope(f32(2))
     return slope(f32(1))
+
+
+def test_a_generator_sees_the_container_that_it_is_filling():
+    def function(x, outside):
+        powers, table, members = [x], {0: 1}, set()
+        powers.extend(powers[-1] * x for _ in range(2))
+        powers += (powers[-1] + powers[-2] for _ in range(2))
+        outside.extend(outside[-1] + len(outside) for _ in range(3))
+        table.update((key, table[key - 1] * 2) for key in (1, 2))
+        members.update(len(members) for _ in range(3))
+        return powers, table, members, max((print(item) or item for item in x), key=lambda v: print(-v) or v)
+
+    agrees(function, (f32([2, 3]), [1]))
+
+
+def test_a_deep_copy_shares_what_its_original_shares():
+    def function(step, outside):
+        table = {"step": step}
+        return copy.deepcopy([table, table, outside, outside])
+
+    agrees(function, *[(step, [step]) for step in range(3)])

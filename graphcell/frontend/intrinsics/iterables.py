@@ -87,7 +87,21 @@ def _sorted(trace: Trace, iterable: Any, *, key: Any = None, reverse: Any = Fals
 def _deep_copy(trace: Trace, value: Any) -> Any:
     if isinstance(value, Box):
         return _shallow_copy(trace, value)
-    return static.fold(trace, copy.deepcopy, [value])
+    copies: dict[int, Any] = {}
+
+    def copied(part: Any) -> Any:
+        if id(part) not in copies:
+            cls = attributes.type_of(part)
+            if cls in (list, tuple):
+                copies[id(part)] = cls(map(copied, containers.opened(trace, part)))
+            elif cls in (dict, collections.OrderedDict):
+                items = containers.opened(trace, part).items()
+                copies[id(part)] = cls((copied(key), copied(item)) for key, item in items)
+            else:
+                copies[id(part)] = part if purity.is_atom(part) else static.fold(trace, copy.deepcopy, [part])
+        return copies[id(part)]
+
+    return copied(value)
 
 
 @intrinsic(copy.copy)
