@@ -55,9 +55,7 @@ def guard_scratch(monkeypatch):
 
     monkeypatch.setattr(CpuKernel, "reserve", reserve)
     monkeypatch.setattr(assembly, "PARALLEL_WORK", math.inf)
-    monkeypatch.setattr(
-        codegen, "cache_key", lambda kernel: os.urandom(16).hex()
-    )  # it holds addresses
+    monkeypatch.setattr(codegen, "cache_key", lambda kernel: os.urandom(16).hex())  # it holds addresses
     monkeypatch.setenv("GRAPHCELL_CACHE_SIZE", "0")
 
 
