@@ -15,7 +15,42 @@ from graphcell.tensor.tensor import Tensor
 __all__ = ["Conv1d", "Conv1dTranspose", "Conv2d", "Conv2dTranspose"]
 
 
-class _Convolution(Cell):
+class Geometry(Cell):
+    """What a convolution over `rank` axes keeps of its arguments."""
+
+    has_bias: bool
+
+    def __init__(
+        self,
+        rank: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any,
+        pad_mode: str,
+        padding: Any,
+        dilation: Any,
+        group: int,
+    ) -> None:
+        super().__init__()
+        self.in_channels = arguments.integer(self, "in_channels", in_channels)
+        self.out_channels = arguments.integer(self, "out_channels", out_channels)
+        self.kernel_size = arguments.sizes(self, "kernel_size", kernel_size, rank)
+        self.stride = arguments.sizes(self, "stride", stride, rank)
+        self.pad_mode = arguments.choice(self, "pad_mode", pad_mode, ("same", "valid", "pad"))
+        self.padding, self._pads = padding, arguments.paddings(self, padding, self.pad_mode, rank)
+        self.dilation = arguments.sizes(self, "dilation", dilation, rank)
+        self.group = arguments.groups(self, group, in_channels, out_channels)
+
+    def extend_repr(self) -> str:
+        return (
+            f"in_channels={self.in_channels}, out_channels={self.out_channels}, "
+            f"kernel_size={self.kernel_size}, stride={self.stride}, pad_mode={self.pad_mode}, "
+            f"padding={self.padding}, dilation={self.dilation}, group={self.group}, has_bias={self.has_bias}"
+        )
+
+
+class _Convolution(Geometry):
     def __init__(
         self,
         in_channels: int,
@@ -32,24 +67,20 @@ class _Convolution(Cell):
         data_format: str = "NCHW",
         dtype: DType = float32,
     ) -> None:
-        super().__init__()
-        self.in_channels = arguments.integer(self, "in_channels", in_channels)
-        self.out_channels = arguments.integer(self, "out_channels", out_channels)
-        self.kernel_size = arguments.sizes(self, "kernel_size", kernel_size, 2)
-        self.stride = arguments.sizes(self, "stride", stride, 2)
-        self.pad_mode = arguments.choice(self, "pad_mode", pad_mode, ("same", "valid", "pad"))
-        self.padding = padding
-        self.dilation = arguments.sizes(self, "dilation", dilation, 2)
-        self.group = arguments.groups(self, group, in_channels, out_channels)
+        geometry = kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(2, in_channels, out_channels, *geometry)
         self.has_bias = arguments.flag(self, "has_bias", has_bias)
         self.data_format = arguments.choice(self, "data_format", data_format, ("NCHW", "NHWC"))
-        pads = arguments.paddings(self, padding, self.pad_mode, 2)
 
         self.weight = weights.weight(weight_init, self._weight_shape(), dtype)
         self.bias = weights.bias(bias_init, self.out_channels, dtype) if has_bias else None
         self.bias_add = P.BiasAdd(self.data_format)
         self._add_operator(
-            pad_mode=self.pad_mode, pad=pads, stride=self.stride, dilation=self.dilation, group=self.group
+            pad_mode=self.pad_mode,
+            pad=self._pads,
+            stride=self.stride,
+            dilation=self.dilation,
+            group=self.group,
         )
 
     def _weight_shape(self) -> tuple[int, ...]:
@@ -60,13 +91,6 @@ class _Convolution(Cell):
 
     def _biased(self, x: Tensor) -> Tensor:
         return x if self.bias is None else self.bias_add(x, self.bias)
-
-    def extend_repr(self) -> str:
-        return (
-            f"in_channels={self.in_channels}, out_channels={self.out_channels}, "
-            f"kernel_size={self.kernel_size}, stride={self.stride}, pad_mode={self.pad_mode}, "
-            f"padding={self.padding}, dilation={self.dilation}, group={self.group}, has_bias={self.has_bias}"
-        )
 
 
 class Conv2d(_Convolution):

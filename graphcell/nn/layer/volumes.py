@@ -9,6 +9,7 @@ from graphcell.ir.dtypes import DType, float32
 from graphcell.nn import arguments
 from graphcell.nn.cell import Cell
 from graphcell.nn.layer import weights
+from graphcell.nn.layer.conv import Geometry
 from graphcell.nn.layer.pooling import AdaptiveAvgPool2d, AdaptiveMaxPool2d, AvgPool2d, MaxPool2d
 from graphcell.tensor import functional as F
 from graphcell.tensor import operators as P
@@ -25,7 +26,7 @@ def _as_volume(owner: Cell, volumes: Any) -> Tensor:
     return x
 
 
-class _Convolution(Cell):
+class _Convolution(Geometry):
     """The planes of a volume join the batch, and the kernel's planes join the channels."""
 
     _operator: ClassVar[type]
@@ -45,15 +46,8 @@ class _Convolution(Cell):
         bias_init: Any = "zeros",
         dtype: DType = float32,
     ) -> None:
-        super().__init__()
-        self.in_channels = arguments.integer(self, "in_channels", in_channels)
-        self.out_channels = arguments.integer(self, "out_channels", out_channels)
-        self.kernel_size = arguments.sizes(self, "kernel_size", kernel_size, 3)
-        self.stride = arguments.sizes(self, "stride", stride, 3)
-        self.pad_mode = arguments.choice(self, "pad_mode", pad_mode, ("same", "valid", "pad"))
-        self.padding = arguments.paddings(self, padding, self.pad_mode, 3)
-        self.dilation = arguments.sizes(self, "dilation", dilation, 3)
-        self.group = arguments.groups(self, group, in_channels, out_channels)
+        geometry = kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(3, in_channels, out_channels, *geometry)
         self.has_bias = arguments.flag(self, "has_bias", has_bias)
         self.weight = weights.weight(weight_init, (*self._weight_channels(), *self.kernel_size), dtype)
         self.bias = weights.bias(bias_init, self.out_channels, dtype) if has_bias else None
@@ -62,7 +56,7 @@ class _Convolution(Cell):
             self.weight.shape[0],
             self.kernel_size[1:],
             pad_mode=self.pad_mode,
-            pad=self.padding[2:],
+            pad=self._pads[2:],
             stride=self.stride[1:],
             dilation=self.dilation[1:],
             group=self.group,
@@ -99,7 +93,7 @@ class Conv3d(_Convolution):
 
     def construct(self, x: Tensor) -> Tensor:
         x = self._checked(x)
-        (front, back), stride = self.padding[:2], self.stride[0]
+        (front, back), stride = self._pads[:2], self.stride[0]
         if self.pad_mode == "same":
             missing = max((x.shape[2] - 1) // stride * stride + self._reach - x.shape[2], 0)
             front, back = missing // 2, missing - missing // 2
@@ -163,7 +157,7 @@ class Conv3dTranspose(_Convolution):
     def _cropped(self) -> tuple[int, int]:
         """The planes to take off the front and the back. A negative number adds some."""
         if self.pad_mode == "pad":
-            return self.padding[0], self.padding[1] - self.output_padding[0]
+            return self._pads[0], self._pads[1] - self.output_padding[0]
         overlap = self._reach - self.stride[0]
         if overlap < 0 or self.pad_mode == "valid":
             return 0, min(overlap, 0)
